@@ -1,0 +1,12 @@
+#!/bin/bash
+# Runs a real job, with no flags, and expects a rank in every slot.
+set -euo pipefail
+# shellcheck source=src/node/scripts/lib.sh
+source "$GCLUSTER_LIB"
+
+cd /
+output=$(mpirun /usr/local/lib/gcluster/mpi-ranks) || gcluster_fail "$output" "mpirun failed"
+found=$(awk '/^rank / { ranks[$NF]++ } END { for (node in ranks) print node, "slots=" ranks[node] }' <<<"$output" | sort)
+wanted=$(sort /etc/gcluster/mpi-hosts)
+[[ $found == "$wanted" ]] || gcluster_fail "mpirun should have used:" "$wanted" "but it used:" "$found"
+echo "$output"

@@ -1,0 +1,30 @@
+#!/bin/bash
+# Settings go in Open MPI's own files, which every kind of shell gets.
+set -euo pipefail
+# shellcheck source=src/node/scripts/lib.sh
+source "$GCLUSTER_LIB"
+
+hostfile=/etc/gcluster/mpi-hosts
+# Left to choose, Open MPI may pick docker0, which has the same address on every node, and hang.
+subnet=$(gcluster_subnet)
+[[ $subnet ]] || gcluster_fail "no interface has the address $GCLUSTER_NODE_IP"
+# A rank that feeds a GPU wants more than the one core that it would be bound to.
+has_gpus=$(awk '$4 > 0 { found = 1 } END { print found ? "true" : "false" }' "$GCLUSTER_NODES_FILE")
+
+settings_folder() { "$1" --path sysconfdir --parsable | sed -n 's/^path:sysconfdir://p'; }
+
+settings=("btl_tcp_if_include = $subnet")
+version=$(mpirun --version 2>&1 | sed -nE 's/.*\(Open MPI\) ([0-9]+)\..*/\1/p')
+if ((version < 5)); then
+    settings+=("orte_default_hostfile = $hostfile" "oob_tcp_if_include = $subnet")
+    ! $has_gpus || settings+=("hwloc_base_binding_policy = none")
+else
+    # From version 5, the launcher is a project of its own.
+    launcher=("prte_default_hostfile = $hostfile" "prte_if_include = $subnet")
+    ! $has_gpus || launcher+=("hwloc_default_binding_policy = none")
+    folder=$(settings_folder "$(command -v prte_info || command -v prte-info || echo ompi_info)")
+    printf '%s\n' "${launcher[@]}" | gcluster_block "$folder/prte-mca-params.conf" mpi
+fi
+printf '%s\n' "${settings[@]}" | gcluster_block "$(settings_folder ompi_info)/openmpi-mca-params.conf" mpi
+
+printf '%s\n' OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 | gcluster_block /etc/environment mpi

@@ -1,0 +1,157 @@
+//! `exec`.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use super::{Globals, access};
+use crate::engine::Interrupts;
+use crate::error::{Error, Result};
+use crate::provider::Node;
+use crate::ssh::{Connection, LoginKey, Stream};
+use crate::ui;
+
+/// How much of each stream of each node `--json` keeps.
+const MOST_KEPT: usize = 8 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The cluster; not needed if you have only one
+    name: Option<String>,
+    /// What to run: one word is a line for the shell; several are passed as they are
+    #[arg(last = true, required = true)]
+    command: Vec<String>,
+    /// Leave the master out
+    #[arg(long, conflicts_with = "node")]
+    workers: bool,
+    /// Only this node; may be repeated
+    #[arg(short, long, value_delimiter = ',')]
+    node: Vec<String>,
+    /// Run as this user instead of the cluster user
+    #[arg(short, long)]
+    user: Option<String>,
+}
+
+struct Job<'a> {
+    command: String,
+    user: Option<&'a str>,
+    key: LoginKey,
+    keep_output: bool,
+    interrupts: Interrupts,
+    output_ended: mpsc::Sender<Result<()>>,
+}
+
+#[derive(Default)]
+struct Kept {
+    stdout: Vec<u8>,
+    stderr: Vec<u8>,
+    truncated: bool,
+}
+
+pub async fn run(globals: &Globals, args: Args) -> Result<()> {
+    let config = globals.lenient_config();
+    let cluster = globals.find(&config, args.name.as_deref(), false).await?.cluster;
+    let named = args.node.iter().map(|name| Ok(&cluster.node(name)?.id)).collect::<Result<Vec<_>>>()?;
+    let is_chosen =
+        |node: &&Node| !(args.workers && node.is_master()) && (named.is_empty() || named.contains(&&node.id));
+    let nodes: Vec<&Node> = cluster.alive().filter(is_chosen).collect();
+    if nodes.is_empty() {
+        return Err(Error::failed(format!("{} has no such nodes to run on", cluster.name)));
+    }
+    if cluster.state() != "ready" {
+        ui::warn(format!(
+            "{} is {}; running on its {}",
+            cluster.name,
+            cluster.state(),
+            ui::count(nodes.len(), "node")
+        ));
+    }
+    let (output_ended, mut end_of_output) = mpsc::channel(1);
+    let job = Job {
+        command: access::command_line(&args.command)?.unwrap_or_default(),
+        user: args.user.as_deref(),
+        key: access::login_key(&cluster, &config, None).await?,
+        keep_output: globals.json,
+        interrupts: Interrupts::catch()?,
+        output_ended,
+    };
+    let outcomes = tokio::select! {
+        outcomes = join_all(nodes.iter().map(|node| job.run_on(node))) => outcomes,
+        // As in `| head`: nobody wants the rest.
+        Some(outcome) = end_of_output.recv() => return outcome,
+    };
+    if job.interrupts.count() > 0 {
+        return Err(Error::interrupted());
+    }
+    if globals.json {
+        let documents = nodes.iter().zip(&outcomes).map(|(node, (status, kept))| {
+            json!({
+                "node": node.name(),
+                "exit_code": status.as_ref().ok(),
+                "error": status.as_ref().err().map(|error| &error.message),
+                "stdout": String::from_utf8_lossy(&kept.stdout),
+                "stderr": String::from_utf8_lossy(&kept.stderr),
+                "truncated": kept.truncated,
+            })
+        });
+        ui::json(&documents.collect())?;
+    }
+    let failures = nodes.iter().zip(outcomes).filter_map(|(node, (status, _))| match status {
+        Ok(0) => None,
+        Ok(status) => Some(format!("{}: exit status {status}", node.name())),
+        Err(error) => Some(format!("{}: {}", node.name(), error.message)),
+    });
+    match failures.collect::<Vec<_>>() {
+        failures if failures.is_empty() => Ok(()),
+        failures => {
+            let message =
+                format!("the command failed on {} of {}", failures.len(), ui::count(nodes.len(), "node"));
+            Err(Error::failed(message).details(failures))
+        }
+    }
+}
+
+impl Job<'_> {
+    async fn run_on(&self, node: &Node) -> (Result<u32>, Kept) {
+        let mut kept = Kept::default();
+        let prefix = format!("{}: ", node.name());
+        let status = async {
+            let target = access::target(node, self.user)?;
+            let opening = async {
+                Connection::open(&target, &self.key, Duration::from_secs(15))
+                    .await
+                    .map_err(|cause| Error::failed(cause.to_string()))
+            };
+            let connection = self.interrupts.until(1, opening).await?;
+            let each_line = |stream, line: &[u8]| match self.keep_output {
+                true => kept.add(stream, line),
+                false => self.print(&prefix, stream, line),
+            };
+            connection.run(&self.command, self.interrupts.reach(1), each_line).await
+        };
+        (status.await, kept)
+    }
+
+    fn print(&self, prefix: &str, stream: Stream, line: &[u8]) {
+        let line = [prefix.as_bytes(), line.strip_suffix(b"\n").unwrap_or(line), b"\n"].concat();
+        match stream {
+            Stream::Err => ui::raw_stderr(&line),
+            Stream::Out => match ui::raw_stdout(&line) {
+                Ok(true) => {}
+                ended => drop(self.output_ended.try_send(ended.map(drop))),
+            },
+        }
+    }
+}
+
+impl Kept {
+    fn add(&mut self, stream: Stream, line: &[u8]) {
+        let kept = if stream == Stream::Out { &mut self.stdout } else { &mut self.stderr };
+        match kept.len() < MOST_KEPT {
+            true => kept.extend_from_slice(line),
+            false => self.truncated = true,
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The flags of every command, and where they send it.
+
+use std::path::PathBuf;
+
+use crate::config::file::Layer;
+use crate::config::values::{OneOrMore, ProviderKind, Region};
+use crate::config::{Config, Template};
+use crate::error::{Error, Result};
+use crate::find::{Found, Query, Search};
+use crate::provider::Place;
+use crate::ui::{self, Volume};
+use crate::{names, state};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Globals {
+    /// Default: $GCLUSTER_CONFIG, ./gcluster.toml, ~/.config/gcluster/config.toml, the built-in example
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The AWS region; where a command only looks, several
+    #[arg(long, global = true, value_delimiter = ',')]
+    pub region: Vec<Region>,
+    /// The AWS profile
+    #[arg(long, global = true)]
+    pub profile: Option<String>,
+    /// Use containers on this machine's Docker instead of a cloud
+    #[arg(long, global = true)]
+    pub local: bool,
+    /// Print the result as one JSON document
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Agree to whatever would be asked
+    #[arg(long, short, global = true)]
+    pub yes: bool,
+    /// Also show all that nodes print
+    #[arg(long, global = true, conflicts_with = "quiet")]
+    pub verbose: bool,
+    /// Show only results, warnings and errors
+    #[arg(long, global = true)]
+    pub quiet: bool,
+}
+
+impl Globals {
+    pub fn volume(&self) -> Volume {
+        match (self.quiet, self.verbose) {
+            (true, _) => Volume::Quiet,
+            (_, true) => Volume::Verbose,
+            _ => Volume::Normal,
+        }
+    }
+
+    pub fn refuse_json(&self, command: &str) -> Result<()> {
+        match self.json {
+            true => Err(Error::usage(format!("`{command}` has no JSON output")).hint("remove --json")),
+            false => Ok(()),
+        }
+    }
+
+    pub fn config(&self) -> Result<Config> {
+        Config::load(self.config.as_deref())
+    }
+
+    /// For commands that must work whatever state the config is in.
+    pub fn lenient_config(&self) -> Config {
+        let (config, fault) = Config::load_leniently(self.config.as_deref());
+        if let Some(fault) = fault {
+            ui::warn(format!("the config has a fault, which `gcluster show` points out: {}", fault.message));
+        }
+        config
+    }
+
+    /// What these flags change in any template.
+    pub fn layer(&self) -> Layer {
+        Layer {
+            provider: self.local.then_some(ProviderKind::Local),
+            region: (!self.region.is_empty()).then(|| OneOrMore(self.region.clone())),
+            ..Layer::default()
+        }
+    }
+
+    pub fn ec2_place(&self, config: &Config, region: Option<&Region>) -> Place {
+        Place {
+            provider: ProviderKind::Ec2,
+            region: region.or(config.file.aws.region.as_ref()).map(ToString::to_string).unwrap_or_default(),
+            profile: self.profile.clone().or(config.file.aws.profile.clone()),
+        }
+    }
+
+    pub fn place_of(&self, config: &Config, template: &Template) -> Place {
+        match template.provider {
+            ProviderKind::Local => Place::local(),
+            _ => self.ec2_place(config, template.region.first()),
+        }
+    }
+
+    /// Where the flags say to look; without any, everywhere that a cluster is likely to be.
+    pub fn places(&self, config: &Config) -> Vec<Place> {
+        if self.local {
+            return vec![Place::local()];
+        }
+        if !self.region.is_empty() {
+            return self.region.iter().map(|region| self.ec2_place(config, Some(region))).collect();
+        }
+        let mut places = vec![Place::local(), self.ec2_place(config, None)];
+        let in_templates =
+            config.file.cluster.values().flat_map(|layer| &layer.region).flat_map(|regions| &regions.0);
+        places.extend(in_templates.map(|region| self.ec2_place(config, Some(region))));
+        places.extend(self.remembered(None));
+        places.sort();
+        places.dedup();
+        places
+    }
+
+    /// Where this machine started clusters.
+    pub fn remembered(&self, name: Option<&str>) -> Vec<Place> {
+        let records =
+            state::records().into_iter().filter(|record| name.is_none_or(|name| record.name == name));
+        let with_profile = |place: Place| match place.is_local() {
+            true => place,
+            false => Place { profile: self.profile.clone().or(place.profile), ..place },
+        };
+        records.map(|record| with_profile(record.place)).collect()
+    }
+
+    /// The named cluster, or the caller's only one.
+    pub async fn find(&self, config: &Config, name: Option<&str>, remains: bool) -> Result<Found> {
+        name.map(names::check_cluster).transpose()?;
+        let query = Query { name, owners: name.is_none(), remains };
+        let remembered = self.remembered(name);
+        // A cluster that is where it was left is found without waiting for any other place.
+        if name.is_some() && !self.local && self.region.is_empty() && !remembered.is_empty() {
+            let search = Search::run(&remembered, config, query).await;
+            if !search.found.is_empty() {
+                return search.single(name);
+            }
+        }
+        Search::run(&self.places(config), config, query).await.single(name)
+    }
+}

@@ -1,0 +1,77 @@
+//! `listclusters`.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use super::{Globals, access};
+use crate::cluster::Cluster;
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::find::{Query, Search};
+use crate::provider::{Node, labels};
+use crate::ssh::Connection;
+use crate::ui::clusters::SshStatus;
+use crate::{names, ui};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only these clusters
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    /// Log in to each node, to see that SSH works
+    #[arg(short, long)]
+    show_ssh_status: bool,
+}
+
+pub async fn run(globals: &Globals, args: Args) -> Result<()> {
+    args.names.iter().try_for_each(|name| names::check_cluster(name))?;
+    let config = globals.lenient_config();
+    let search = Search::run(&globals.places(&config), &config, Query::default()).await;
+    let found = search.found.iter().map(|found| &found.cluster);
+    let clusters: Vec<&Cluster> =
+        found.filter(|cluster| args.names.is_empty() || args.names.contains(&cluster.name)).collect();
+    let missing = args.names.iter().find(|name| !clusters.iter().any(|cluster| cluster.name == **name));
+    let failure = search.failure().or_else(|| {
+        missing.map(|name| Error::failed(format!("there is no cluster {name} in {}", search.places())))
+    });
+    // Not having Docker is no news to someone who uses only a cloud.
+    for ((place, _), note) in search.skipped.iter().zip(search.skipped_notes()) {
+        if place.is_local() && missing.is_none() { ui::verbose(note) } else { ui::warn(note) }
+    }
+    if let Some(failure) = failure.clone().filter(|_| clusters.is_empty()) {
+        return Err(failure);
+    }
+
+    let mut statuses = Vec::new();
+    for cluster in &clusters {
+        statuses.push(if args.show_ssh_status { Some(ssh_status(cluster, &config).await) } else { None });
+    }
+    let listing = clusters.iter().zip(statuses.iter().map(Option::as_ref));
+    if globals.json {
+        ui::json(&listing.map(|(cluster, ssh)| ui::clusters::to_json(cluster, ssh)).collect())?;
+    } else if clusters.is_empty() {
+        ui::result(format!("There is no cluster in {}.", search.places()))?;
+    } else {
+        let blocks = listing.map(|(cluster, ssh)| {
+            format!("{}\n{}", ui::clusters::heading(cluster), ui::clusters::node_table(cluster, ssh))
+        });
+        ui::result(blocks.collect::<Vec<_>>().join("\n\n"))?;
+    }
+    failure.map_or(Ok(()), Err)
+}
+
+async fn ssh_status(cluster: &Cluster, config: &Config) -> SshStatus {
+    let key = access::login_key(cluster, config, None).await;
+    let probe = async |node: &Node| {
+        let key = key.as_ref().map_err(|error| error.message.clone())?;
+        let target =
+            access::target(node, Some(node.label(labels::LOGIN_USER))).map_err(|error| error.message)?;
+        Connection::open(&target, key, Duration::from_secs(5))
+            .await
+            .map(drop)
+            .map_err(|cause| cause.to_string())
+    };
+    let statuses = join_all(cluster.nodes.iter().map(probe)).await;
+    cluster.nodes.iter().map(|node| node.id.clone()).zip(statuses).collect()
+}

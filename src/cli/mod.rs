@@ -1,0 +1,89 @@
+//! The command line: one file for each command.
+
+mod access;
+mod exec;
+mod globals;
+mod init;
+mod list;
+mod login;
+mod show;
+mod spothistory;
+mod start;
+mod start_flags;
+mod terminate;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::globals::Globals;
+use crate::error::Result;
+use crate::ui;
+
+/// Start a spot GPU cluster with SSH trust, a shared home, and MPI or Spark ready.
+#[derive(Parser)]
+#[command(
+    version,
+    max_term_width = 100,
+    after_help = "\
+Try it for free on Docker:  gcluster start --local smallcluster
+On EC2:                     gcluster start smallcluster"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    globals: Globals,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a cluster, or finish or repair one that exists
+    Start(Box<start_flags::Args>),
+    /// End clusters and delete their disks
+    Terminate(terminate::Args),
+    /// List clusters and their nodes
+    #[command(visible_aliases = ["list", "lc"])]
+    Listclusters(list::Args),
+    /// Log in to the master, or run a command on it
+    #[command(visible_alias = "sm", override_usage = "gcluster sshmaster [OPTIONS] [NAME] [--] [COMMAND]...")]
+    Sshmaster(login::MasterArgs),
+    /// Log in to a node, or run a command on it
+    #[command(
+        visible_alias = "sn",
+        override_usage = "gcluster sshnode [OPTIONS] [NAME] <NODE> [--] [COMMAND]..."
+    )]
+    Sshnode(login::NodeArgs),
+    /// Run a command on all nodes at once
+    Exec(exec::Args),
+    /// Show spot prices by zone
+    #[command(visible_alias = "shi")]
+    Spothistory(spothistory::Args),
+    /// Write a config to start from
+    Init(init::Args),
+    /// Print a template with `extends` and defaults resolved
+    Show(show::Args),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+pub async fn run() -> Result<()> {
+    let Cli { command, globals } = Cli::parse();
+    ui::set_volume(globals.volume());
+    match command {
+        Command::Start(args) => start::run(&globals, *args).await?,
+        Command::Terminate(args) => terminate::run(&globals, args).await?,
+        Command::Listclusters(args) => list::run(&globals, args).await?,
+        Command::Sshmaster(args) => login::to_master(&globals, args).await?,
+        Command::Sshnode(args) => login::to_node(&globals, args).await?,
+        Command::Exec(args) => exec::run(&globals, args).await?,
+        Command::Spothistory(args) => spothistory::run(&globals, args).await?,
+        Command::Init(args) => init::run(&globals, args)?,
+        Command::Show(args) => show::run(&globals, args)?,
+        Command::Completions { shell } => {
+            globals.refuse_json("completions")?;
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "gcluster", &mut script);
+            ui::raw_stdout(&script)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,54 @@
+//! `show`.
+
+use serde_json::json;
+
+use super::Globals;
+use crate::config::Lineage;
+use crate::error::{Context, Result};
+use crate::{plugin, ui};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Default: the config's default template
+    template: Option<String>,
+}
+
+pub fn run(globals: &Globals, args: Args) -> Result<()> {
+    let config = globals.config()?;
+    let name = args.template.as_deref().map_or_else(|| config.default_template(), Ok)?;
+    let lineage = Lineage::of(&config, name)?;
+    let template = lineage.resolve(&globals.layer())?;
+    plugin::load_all(&config, &template.plugins, &|error| lineage.at("plugins", error))?;
+    if globals.json {
+        let mut document = json!(template);
+        document["volumes"] = json!([]);
+        return ui::json(&document);
+    }
+    let mut table = toml::Table::try_from(&template).context("cannot print the template")?;
+    drop_unset(&mut table);
+    let cluster = toml::Table::from_iter([(name.to_owned(), table.into())]);
+    ui::status(format!("# from {}", config.source.name));
+    ui::result(toml::Table::from_iter([("cluster".to_owned(), cluster.into())]).to_string().trim_end())
+}
+
+/// Leaves what a config could say, so that the output can be pasted into one.
+fn drop_unset(table: &mut toml::Table) {
+    table.retain(|_, value| {
+        !value.as_array().is_some_and(Vec::is_empty) && !value.as_table().is_some_and(toml::Table::is_empty)
+    });
+    for (key, value) in table.iter_mut() {
+        match value {
+            toml::Value::Table(master) if key == "master" => {
+                master.retain(|key, _| key != "gpus" && key != "max_price");
+                drop_unset(master);
+            }
+            toml::Value::Array(groups) if key == "group" => {
+                for group in groups.iter_mut().filter_map(toml::Value::as_table_mut) {
+                    group.remove("disk");
+                    drop_unset(group);
+                }
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! The config file as written, before `extends` and defaults.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::values::{
+    DiskSize, Dollars, Gpus, Image, InstanceType, MarketChoice, NodeCount, OneOrMore, Port, ProviderKind,
+    Region, Shell, Source, Span, Tags, UserName, Zone,
+};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct File {
+    pub default_template: Option<String>,
+    pub aws: Aws,
+    pub local: Local,
+    pub cluster: BTreeMap<String, Layer>,
+    pub key: BTreeMap<String, Key>,
+    pub plugin: BTreeMap<String, toml::Table>,
+    pub gcp: Option<IgnoredAny>,
+    pub volume: Option<IgnoredAny>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an [aws] table")]
+pub struct Aws {
+    pub region: Option<Region>,
+    pub profile: Option<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [local] table")]
+pub struct Local {
+    pub base_image: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [key.NAME] table")]
+pub struct Key {
+    pub path: Option<PathBuf>,
+    #[serde(default)]
+    pub agent: bool,
+}
+
+/// Declares a table of optional keys, and `over`, which fills its gaps from the table beneath.
+macro_rules! layer {
+    ($(#[$meta:meta])* $name:ident { $($key:ident: $value:ty,)* }) => {
+        #[derive(Clone, Debug, Default, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        $(#[$meta])*
+        pub struct $name {
+            $(pub $key: Option<$value>,)*
+        }
+
+        impl $name {
+            fn over(self, below: Self) -> Self {
+                Self { $($key: self.$key.or(below.$key),)* }
+            }
+        }
+    };
+}
+
+layer! {
+    /// One `[cluster.NAME]` table, or the flags of `start`.
+    #[serde(expecting = "a [cluster.NAME] table")]
+    Layer {
+        extends: String,
+        provider: ProviderKind,
+        size: NodeCount,
+        instance_type: OneOrMore<InstanceType>,
+        gpus: Gpus,
+        image: Image,
+        market: MarketChoice,
+        max_price: Dollars,
+        disk: DiskSize,
+        user: UserName,
+        shell: Shell,
+        login_user: UserName,
+        key: String,
+        share_home: bool,
+        plugins: Vec<String>,
+        ssh_from: OneOrMore<Source>,
+        ports: Vec<Port>,
+        tags: Tags,
+        region: OneOrMore<Region>,
+        zone: Zone,
+        subnet: String,
+        public_ip: bool,
+        boot_timeout: Span,
+        instance_profile: String,
+        ebs_optimized: bool,
+        master: MasterLayer,
+        group: Vec<GroupLayer>,
+        volumes: IgnoredAny,
+        buckets: IgnoredAny,
+        idle_timeout: IgnoredAny,
+        max_lifetime: IgnoredAny,
+        budget: IgnoredAny,
+        heal: IgnoredAny,
+        proxy_jump: IgnoredAny,
+        proxy_command: IgnoredAny,
+        min_size: IgnoredAny,
+        placement_group: IgnoredAny,
+        efa: IgnoredAny,
+    }
+}
+
+layer! {
+    #[serde(expecting = "a [cluster.NAME.master] table")]
+    MasterLayer {
+        instance_type: OneOrMore<InstanceType>,
+        image: Image,
+        market: MarketChoice,
+        disk: DiskSize,
+        run_jobs: bool,
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[cluster.NAME.group]] table")]
+pub struct GroupLayer {
+    pub count: NodeCount,
+    pub instance_type: Option<OneOrMore<InstanceType>>,
+    pub gpus: Option<Gpus>,
+    pub image: Option<Image>,
+    pub market: Option<MarketChoice>,
+    pub max_price: Option<Dollars>,
+}
+
+impl Layer {
+    pub fn extend(mut self, mut parent: Self) -> Self {
+        // Both keys say which machine to rent, so setting either replaces both.
+        if self.instance_type.is_some() || self.gpus.is_some() {
+            (parent.instance_type, parent.gpus) = (None, None);
+        }
+        let parent_master = parent.master.take().unwrap_or_default();
+        self.master = Some(self.master.unwrap_or_default().over(parent_master));
+        self.over(parent)
+    }
+
+    /// The first key that is set although its feature does not exist yet.
+    pub fn unbuilt_key(&self) -> Option<&'static str> {
+        let keys = [
+            ("volumes", self.volumes),
+            ("buckets", self.buckets),
+            ("idle_timeout", self.idle_timeout),
+            ("max_lifetime", self.max_lifetime),
+            ("budget", self.budget),
+            ("heal", self.heal),
+            ("proxy_jump", self.proxy_jump),
+            ("proxy_command", self.proxy_command),
+            ("min_size", self.min_size),
+            ("placement_group", self.placement_group),
+            ("efa", self.efa),
+        ];
+        keys.into_iter().find_map(|(key, value)| value.map(|_| key))
+    }
+}

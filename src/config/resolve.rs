@@ -1,0 +1,208 @@
+//! From a template's name and `start`'s flags to a checked [`Template`].
+
+use super::Config;
+use super::file::{GroupLayer, Layer, MasterLayer};
+use super::template::{Group, Machines, Master, Template};
+use super::values::{Image, MarketChoice, ProviderKind, Shell, Source, Span, UserName};
+use crate::error::{Error, Result};
+use crate::node::LOGIN_ACCOUNT;
+
+const DEEPEST: usize = 32;
+
+/// A template and its ancestors, the template first.
+pub struct Lineage<'a> {
+    config: &'a Config,
+    names: Vec<&'a str>,
+}
+
+impl<'a> Lineage<'a> {
+    pub fn of(config: &'a Config, name: &'a str) -> Result<Self> {
+        let templates = &config.file.cluster;
+        let mut names: Vec<&str> = Vec::new();
+        let mut next = Some(name);
+        while let Some(name) = next {
+            let at_extends = |error| match names.last() {
+                Some(child) => config.source.at(&["cluster", child, "extends"], error),
+                None => error,
+            };
+            let Some(layer) = templates.get(name) else {
+                return Err(at_extends(config.no_such_template(name)));
+            };
+            if names.contains(&name) {
+                let message =
+                    format!("templates extend each other in a circle: {} -> {name}", names.join(" -> "));
+                return Err(at_extends(Error::usage(message).hint("remove one `extends`")));
+            }
+            if names.len() == DEEPEST {
+                return Err(at_extends(Error::usage(format!("`extends` goes more than {DEEPEST} deep"))));
+            }
+            names.push(name);
+            next = layer.extends.as_deref();
+        }
+        Ok(Self { config, names })
+    }
+
+    /// Points at the line that set `key`, or else at the template's heading.
+    pub fn at(&self, key: &str, error: Error) -> Error {
+        let source = &self.config.source;
+        let span = self.names.iter().find_map(|name| source.locate(&["cluster", name, key]));
+        source.point(span.or_else(|| source.locate(&["cluster", self.names[0]])), error)
+    }
+
+    pub fn resolve(&self, flags: &Layer) -> Result<Template> {
+        let layers = self.names.iter().map(|name| self.config.file.cluster[*name].clone());
+        let layer = layers.fold(flags.clone(), Layer::extend);
+        if let Some(key) = layer.unbuilt_key() {
+            return Err(self.at(key, unbuilt(&format!("`{key}`")).hint("remove this key")));
+        }
+        if layer.size.is_none() {
+            let error = Error::usage(format!("the template `{}` has no size", self.names[0]));
+            return Err(self.at("size", error.hint("add `size = 3`; the master counts as one")));
+        }
+        let template = with_defaults(layer, flags, self.config);
+        self.check(&template).map_err(|(key, error)| self.at(key, error))?;
+        Ok(template)
+    }
+
+    fn check(&self, template: &Template) -> Result<(), (&'static str, Error)> {
+        let fault = |key, message: String, hint: &str| Err((key, Error::usage(message).hint(hint)));
+        if template.provider == ProviderKind::Gcp {
+            return Err(("provider", unbuilt("Google Cloud").hint("use \"ec2\" or \"local\"")));
+        }
+        if template.region.len() > 1 {
+            return Err(("region", unbuilt("falling back to other regions").hint("name one region")));
+        }
+        let grouped: u32 = template.group.iter().map(|group| group.count).sum();
+        if grouped >= template.size {
+            let workers = template.size - 1;
+            let message = format!(
+                "the groups hold {grouped} workers, but size {} has room for {workers}",
+                template.size
+            );
+            return fault(
+                "size",
+                message,
+                "raise `size`, which counts the master too, or lower a group's `count`",
+            );
+        }
+        let unnamed = template.pools().iter().any(|pool| {
+            let automatic = pool.is_master() && template.size > 1;
+            pool.machines.instance_type.is_empty() && pool.machines.gpus.is_none() && !automatic
+        });
+        if unnamed && template.provider != ProviderKind::Local {
+            let message = format!("the template `{}` does not say what to rent", self.names[0]);
+            return fault(
+                "instance_type",
+                message,
+                "add `gpus = \"L4:1\"` or `instance_type = \"g6.xlarge\"`",
+            );
+        }
+        if template.user.0 == LOGIN_ACCOUNT {
+            let message = format!("`{LOGIN_ACCOUNT}` is gcluster's own account");
+            return fault("user", message, "choose another `user`");
+        }
+        if template.share_home && template.login_user.as_ref() == Some(&template.user) {
+            let message = "`login_user` cannot be the cluster user, whose home is shared".to_owned();
+            return fault(
+                "login_user",
+                message,
+                "remove `login_user`; gcluster then makes an account of its own",
+            );
+        }
+        if template.subnet.as_ref().is_some_and(|id| !id.starts_with("subnet-")) {
+            let message = "`subnet` is not a subnet's id".to_owned();
+            return fault("subnet", message, "an id looks like \"subnet-0123456789abcdef0\"");
+        }
+        if let Some(name) = &template.key {
+            self.config.key(name).map_err(|error| ("key", error))?;
+        }
+        Ok(())
+    }
+}
+
+pub fn unbuilt(feature: &str) -> Error {
+    Error::usage(format!("this version of gcluster does not support {feature}"))
+}
+
+fn with_defaults(layer: Layer, flags: &Layer, config: &Config) -> Template {
+    let size = layer.size.map_or(1, |size| size.0);
+    // A lone node holds the user's files, so it is spot only on request.
+    let usual_market = if size == 1 { MarketChoice::OnDemand } else { MarketChoice::Spot };
+    let workers = Machines {
+        instance_type: layer.instance_type.map(|types| types.0).unwrap_or_default(),
+        gpus: layer.gpus,
+        image: layer.image.unwrap_or_else(|| Image("deep-learning".into())),
+        market: layer.market.unwrap_or(usual_market),
+        max_price: layer.max_price,
+        disk: layer.disk,
+    };
+    let master_layer = layer.master.unwrap_or_default();
+    let master = Master {
+        run_jobs: master_layer.run_jobs.filter(|_| size > 1),
+        machines: match size {
+            1 => lone_master(flags.master.clone().unwrap_or_default(), &workers),
+            _ => master(master_layer, &workers),
+        },
+    };
+    // A size of 1 from the command line turns any template into a single host.
+    let groups = layer.group.filter(|_| size > 1 || flags.size.is_none()).unwrap_or_default();
+    Template {
+        provider: layer.provider.unwrap_or_default(),
+        size,
+        user: layer.user.unwrap_or_else(|| UserName("gcluster".into())),
+        shell: layer.shell.unwrap_or_else(|| Shell("bash".into())),
+        // A cloud image's accounts do not exist in a container.
+        login_user: layer.login_user.filter(|_| layer.provider != Some(ProviderKind::Local)),
+        key: layer.key,
+        share_home: layer.share_home.unwrap_or(true),
+        plugins: layer.plugins.unwrap_or_default(),
+        ssh_from: layer.ssh_from.map_or(vec![Source::Auto], |sources| sources.0),
+        ports: layer.ports.unwrap_or_default(),
+        tags: layer.tags.unwrap_or_default(),
+        region: layer.region.map_or_else(|| Vec::from_iter(config.file.aws.region.clone()), |r| r.0),
+        zone: layer.zone,
+        subnet: layer.subnet,
+        public_ip: layer.public_ip.unwrap_or(true),
+        boot_timeout: layer.boot_timeout.unwrap_or(Span::minutes(10)),
+        instance_profile: layer.instance_profile,
+        ebs_optimized: layer.ebs_optimized,
+        master,
+        group: groups.into_iter().map(|layer| group(layer, &workers)).collect(),
+        workers,
+    }
+}
+
+fn master(layer: MasterLayer, workers: &Machines) -> Machines {
+    let market = layer.market.unwrap_or(MarketChoice::OnDemand);
+    Machines {
+        instance_type: layer.instance_type.map(|types| types.0).unwrap_or_default(),
+        gpus: None,
+        image: layer.image.unwrap_or_else(|| workers.image.clone()),
+        market,
+        max_price: workers.max_price.filter(|_| market != MarketChoice::OnDemand),
+        disk: layer.disk.or(workers.disk),
+    }
+}
+
+/// At size 1 the `[master]` table does not apply, though the flags that name the master do.
+fn lone_master(flags: MasterLayer, cluster: &Machines) -> Machines {
+    let mut machines = cluster.clone();
+    if let Some(types) = flags.instance_type {
+        (machines.instance_type, machines.gpus) = (types.0, None);
+    }
+    machines.image = flags.image.unwrap_or(machines.image);
+    machines.market = flags.market.unwrap_or(machines.market);
+    machines
+}
+
+fn group(layer: GroupLayer, workers: &Machines) -> Group {
+    let mut machines = workers.clone();
+    if layer.instance_type.is_some() || layer.gpus.is_some() {
+        machines.instance_type = layer.instance_type.map(|types| types.0).unwrap_or_default();
+        machines.gpus = layer.gpus;
+    }
+    machines.image = layer.image.unwrap_or(machines.image);
+    machines.market = layer.market.unwrap_or(machines.market);
+    machines.max_price = layer.max_price.or(machines.max_price);
+    Group { count: layer.count.0, machines }
+}

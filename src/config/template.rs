@@ -1,0 +1,100 @@
+//! A template with `extends`, flags and defaults resolved. It is written under the TOML's own keys.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::values::{
+    DiskSize, Dollars, Gpus, Image, InstanceType, MarketChoice, Port, ProviderKind, Region, Shell, Source,
+    Span, Tags, UserName, Zone,
+};
+use crate::names;
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Template {
+    pub provider: ProviderKind,
+    pub size: u32,
+    #[serde(flatten)]
+    pub workers: Machines,
+    pub user: UserName,
+    pub shell: Shell,
+    pub login_user: Option<UserName>,
+    pub key: Option<String>,
+    pub share_home: bool,
+    pub plugins: Vec<String>,
+    pub ssh_from: Vec<Source>,
+    pub ports: Vec<Port>,
+    pub tags: Tags,
+    pub region: Vec<Region>,
+    pub zone: Option<Zone>,
+    pub subnet: Option<String>,
+    pub public_ip: bool,
+    pub boot_timeout: Span,
+    pub instance_profile: Option<String>,
+    pub ebs_optimized: Option<bool>,
+    pub master: Master,
+    pub group: Vec<Group>,
+}
+
+/// What to rent for some nodes.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Machines {
+    /// In order of preference. When empty, `gpus` decides, or for a master the workers do.
+    pub instance_type: Vec<InstanceType>,
+    pub gpus: Option<Gpus>,
+    pub image: Image,
+    pub market: MarketChoice,
+    pub max_price: Option<Dollars>,
+    pub disk: Option<DiskSize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Master {
+    #[serde(flatten)]
+    pub machines: Machines,
+    pub run_jobs: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Group {
+    pub count: u32,
+    #[serde(flatten)]
+    pub machines: Machines,
+}
+
+/// A run of node numbers that are rented alike.
+#[derive(Clone, Debug)]
+pub struct Pool {
+    pub numbers: Range<u32>,
+    pub machines: Machines,
+}
+
+impl Pool {
+    pub fn is_master(&self) -> bool {
+        self.numbers.contains(&names::MASTER)
+    }
+}
+
+impl Template {
+    /// In launch order: scarce workers choose the zone, and the master follows them.
+    pub fn pools(&self) -> Vec<Pool> {
+        let mut pools = Vec::new();
+        let mut next = 1;
+        for group in &self.group {
+            pools.push(Pool { numbers: next..next + group.count, machines: group.machines.clone() });
+            next += group.count;
+        }
+        if next < self.size {
+            pools.push(Pool { numbers: next..self.size, machines: self.workers.clone() });
+        }
+        pools.push(Pool { numbers: 0..1, machines: self.master.machines.clone() });
+        pools
+    }
+
+    /// The keys whose values differ.
+    pub fn differences(&self, other: &Self) -> Vec<String> {
+        let (ours, theirs) = (serde_json::json!(self), serde_json::json!(other));
+        let entries = ours.as_object().into_iter().flatten();
+        entries.filter(|(key, value)| theirs[key] != **value).map(|(key, _)| key.clone()).collect()
+    }
+}

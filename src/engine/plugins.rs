@@ -1,0 +1,138 @@
+//! Runs plugins' phases: in parallel across nodes, with all nodes finishing one before the next.
+
+use data_encoding::BASE64;
+use futures::{StreamExt, stream};
+
+use super::session::{Session, gather, on_each};
+use crate::error::{Error, Result};
+use crate::node;
+use crate::plugin::{Phase, Plugin, Task};
+use crate::ssh::Script;
+use crate::state::Record;
+use crate::ui::Stopwatch;
+
+/// More would only divide the master's bandwidth further.
+const COPIES_AT_ONCE: usize = 16;
+
+pub struct PluginRun<'a> {
+    pub record: &'a Record,
+    pub plugins: &'a [Plugin],
+    /// The master first.
+    pub sessions: &'a mut [Session],
+    pub stopwatch: &'a mut Stopwatch,
+}
+
+impl PluginRun<'_> {
+    pub async fn install(&mut self) -> Result<()> {
+        for plugin in self.plugins {
+            self.download(plugin).await?;
+            self.phase(plugin, Phase::Install).await?;
+        }
+        Ok(())
+    }
+
+    /// A plugin is whole before the next is configured, and none is checked until all are.
+    pub async fn configure_and_check(&mut self) -> Result<()> {
+        for plugin in self.plugins {
+            self.phase(plugin, Phase::Configure).await?;
+            self.phase(plugin, Phase::Members).await?;
+        }
+        for plugin in self.plugins {
+            self.phase(plugin, Phase::Check).await?;
+        }
+        Ok(())
+    }
+
+    async fn download(&mut self, plugin: &Plugin) -> Result<()> {
+        let Some((master, workers)) = self.sessions.split_first_mut() else { return Ok(()) };
+        for (name, download) in &plugin.downloads {
+            let (title, path) = (format!("{}: download", plugin.name), download_path(plugin, name));
+            let report =
+                master.step(&title, &node::download(&path, &download.urls, &download.checksum)).await?;
+            let sha256 =
+                report.get("sha256").ok_or_else(|| Error::failed("the master reported no checksum"))?;
+            let (title, script) =
+                (format!("{}: copy from the master", plugin.name), node::copy_from_master(&path, sha256));
+            let copies = stream::iter(workers.iter_mut()).map(|worker| worker.step(&title, &script));
+            gather(copies.buffer_unordered(COPIES_AT_ONCE)).await?;
+        }
+        Ok(())
+    }
+
+    async fn phase(&mut self, plugin: &Plugin, phase: Phase) -> Result<()> {
+        if let Some(task) = plugin.tasks.get(&phase) {
+            let common = plugin_script(self.record, plugin, task);
+            let master_ip = node::private_ip(&self.sessions[0].node);
+            let script = |session: &Session| {
+                let script = task.on.includes(session.node.is_master()).then(|| common.clone())?;
+                // What `install` leaves behind must hold on any node of any cluster.
+                Some(if phase == Phase::Install {
+                    script
+                } else {
+                    with_cluster(script, self.record, plugin, session, &master_ip)
+                })
+            };
+            on_each(self.sessions, &format!("{}: {phase}", plugin.name), script).await?;
+        }
+        self.stopwatch.lap(&plugin.name);
+        Ok(())
+    }
+}
+
+fn download_path(plugin: &Plugin, name: &str) -> String {
+    format!("/var/cache/gcluster/{}/{name}", plugin.name)
+}
+
+fn plugin_script(record: &Record, plugin: &Plugin, task: &Task) -> Script {
+    let folder = format!("/var/lib/gcluster/plugins/{}", plugin.name);
+    let user = match task.user.as_deref() {
+        Some("cluster") => &record.template.user.0,
+        user => user.unwrap_or("root"),
+    };
+    let mut script = Script::new(&task.script, task.timeout.0)
+        .as_user(user)
+        .with("LIB", node::LIBRARY)
+        .with("PLUGIN_DIR", &folder);
+    for (path, content) in &plugin.files {
+        script = script.with_file(
+            &format!("{folder}/{path}"),
+            0o755,
+            BASE64.decode(content.as_bytes()).unwrap_or_default(),
+        );
+    }
+    for (name, value) in &plugin.options {
+        script = script.with(&format!("OPT_{}", name.to_uppercase()), value);
+    }
+    for name in plugin.downloads.keys() {
+        script = script.with(&format!("DOWNLOAD_{}", name.to_uppercase()), download_path(plugin, name));
+    }
+    script
+}
+
+fn with_cluster(
+    mut script: Script,
+    record: &Record,
+    plugin: &Plugin,
+    session: &Session,
+    master_ip: &str,
+) -> Script {
+    for name in &plugin.secrets {
+        let secret = record.secrets.get(&format!("{}/{name}", plugin.name));
+        script = script.with(&format!("SECRET_{}", name.to_uppercase()), secret.map_or("", String::as_str));
+    }
+    let Session { node, facts, .. } = session;
+    script
+        .with("CLUSTER", &record.name)
+        .with("USER", &record.template.user)
+        .with("HOME", &facts.home)
+        .with("MASTER_IP", master_ip)
+        .with("NODES_FILE", node::NODES_FILE)
+        .with("NODE", node.name())
+        .with("NODE_IP", node::private_ip(node))
+        .with("ROLE", if node.is_master() { "master" } else { "worker" })
+        .with("RUNS_JOBS", session.runs_jobs)
+        .with("GPUS", node.gpus().count)
+        .with("CPUS", facts.cpus)
+        .with("CORES", facts.cores)
+        .with("MEMORY_MB", facts.memory_mb)
+}

@@ -1,0 +1,59 @@
+//! Small web requests, over the HTTPS stack that the AWS SDK already brings.
+
+use std::time::Duration;
+
+use aws_smithy_http_client::proxy::ProxyConfig;
+use aws_smithy_http_client::{Connector, tls};
+use aws_smithy_runtime_api::client::http::HttpConnector;
+use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
+use aws_smithy_types::byte_stream::ByteStream;
+
+use crate::error::chain;
+
+const DEADLINE: Duration = Duration::from_secs(10);
+
+async fn send(method: &str, url: &str, proxy: ProxyConfig) -> Result<HttpResponse, String> {
+    let mut request = HttpRequest::get(url).map_err(|error| chain(&error))?;
+    request.set_method(method).map_err(|error| chain(&error))?;
+    let provider = tls::Provider::Rustls(tls::rustls_provider::CryptoMode::AwsLc);
+    let connector = Connector::builder().proxy_config(proxy).tls_provider(provider).build();
+    connector.call(request).await.map_err(|error| chain(&error))
+}
+
+async fn in_time<T>(work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+    let late = || format!("no answer in {} s", DEADLINE.as_secs());
+    tokio::time::timeout(DEADLINE, work).await.unwrap_or_else(|_| Err(late()))
+}
+
+/// The start of a page, fetched without any proxy.
+pub async fn get_short_text_directly(url: &str) -> Result<String, String> {
+    in_time(async {
+        let response = send("GET", url, ProxyConfig::disabled()).await?;
+        if !response.status().is_success() {
+            return Err(format!("HTTP status {}", response.status()));
+        }
+        let (mut body, mut bytes) = (ByteStream::new(response.into_body()), Vec::new());
+        while bytes.len() < 256
+            && let Some(chunk) = body.try_next().await.map_err(|error| chain(&error))?
+        {
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(String::from_utf8_lossy(&bytes).trim().to_owned())
+    })
+    .await
+}
+
+/// True only if the server itself says that there is no such file.
+pub async fn is_missing(url: &str) -> bool {
+    let response = in_time(send("HEAD", url, ProxyConfig::from_env())).await;
+    response.is_ok_and(|response| matches!(response.status().as_u16(), 404 | 410))
+}
+
+/// Drops the parts of a URL that may hold a password or a signature.
+pub fn without_secrets(url: &str) -> String {
+    let url = url.split('?').next().unwrap_or_default();
+    let (scheme, rest) = url.split_once("//").unwrap_or(("", url));
+    let host_end = rest.find('/').unwrap_or(rest.len());
+    let host_start = rest[..host_end].rfind('@').map_or(0, |at| at + 1);
+    format!("{scheme}//{}", &rest[host_start..])
+}

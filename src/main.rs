@@ -1,0 +1,54 @@
+//! gcluster starts GPU clusters. `docs/architecture.md` is the map of this crate.
+
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+
+mod cli;
+mod cluster;
+mod config;
+mod engine;
+mod error;
+mod find;
+mod http;
+mod names;
+mod node;
+mod plan;
+mod plugin;
+mod provider;
+mod spot;
+mod ssh;
+mod state;
+mod ui;
+
+use std::process::ExitCode;
+
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+use crate::error::Context;
+
+fn main() -> ExitCode {
+    if !provider::ec2::running_on_ec2() {
+        // SAFETY: no other thread exists yet.
+        unsafe { std::env::set_var("AWS_EC2_METADATA_DISABLED", "true") };
+    }
+    raise_open_file_limit();
+    let outcome = tokio::runtime::Runtime::new().context("cannot start worker threads").and_then(|runtime| {
+        let outcome = runtime.block_on(cli::run());
+        // A name look-up that hangs must not delay the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    ui::report(&error);
+    ExitCode::from(error.exit_code())
+}
+
+/// Each node takes a socket and a log file, and macOS allows only 256 by default.
+fn raise_open_file_limit() {
+    const MACOS_CEILING: u64 = 10_240;
+    let mut limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.unwrap_or(MACOS_CEILING).min(MACOS_CEILING);
+    if limit.current.is_some_and(|current| current < wanted) {
+        limit.current = Some(wanted);
+        let _ = setrlimit(Resource::Nofile, limit);
+    }
+}

@@ -1,0 +1,52 @@
+//! How clusters and nodes are named.
+
+use data_encoding::HEXLOWER;
+
+use crate::error::{Error, Result};
+
+pub const MASTER: u32 = 0;
+const LONGEST: usize = 40;
+pub const NAME_RULE: &str =
+    "a name is 1 to 40 lower-case letters, digits and `-`, and starts and ends with a letter or digit";
+
+/// Such names are safe in tags, filters, host names and paths on every provider.
+pub fn is_valid(name: &str) -> bool {
+    (1..=LONGEST).contains(&name.len())
+        && name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+        && !name.starts_with('-')
+        && !name.ends_with('-')
+}
+
+pub fn check_cluster(name: &str) -> Result<()> {
+    if is_valid(name) {
+        return Ok(());
+    }
+    Err(Error::usage(format!("{name:?} cannot name a cluster")).hint(NAME_RULE))
+}
+
+pub fn node(number: u32) -> String {
+    match number {
+        MASTER => "master".to_owned(),
+        _ => format!("node{number:03}"),
+    }
+}
+
+pub fn random_id() -> String {
+    HEXLOWER.encode(&rand::random::<[u8; 16]>())
+}
+
+pub fn local_user() -> String {
+    let named =
+        ["USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok().filter(|user| !user.is_empty()));
+    named.unwrap_or_else(|| match rustix::process::getuid().as_raw() {
+        0 => "root".to_owned(),
+        uid => format!("uid-{uid}"),
+    })
+}
+
+pub fn nodes(first: u32, count: u32) -> String {
+    match count {
+        1 => node(first),
+        _ => format!("{}-{}", node(first), node(first + count - 1)),
+    }
+}

@@ -1,0 +1,138 @@
+//! The scripts that make a machine a node. Each can run twice.
+
+mod boot;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub use self::boot::{Boot, LOGIN_ACCOUNT};
+use crate::error::{Error, Result};
+use crate::provider::Node;
+use crate::ssh::Script;
+use crate::state::Record;
+
+pub const LIBRARY: &str = "/usr/local/lib/gcluster/lib.sh";
+pub const NODES_FILE: &str = "/etc/gcluster/nodes";
+pub const RECORD_FILE: &str = "/etc/gcluster/cluster.json";
+/// Starts a line on which a script reports `name=value` to gcluster.
+pub const REPORT_MARK: &str = "@gcluster ";
+
+const QUICK: Duration = Duration::from_secs(5 * 60);
+/// For steps that may wait for first-boot updates and then install packages.
+const SLOW: Duration = Duration::from_secs(30 * 60);
+
+const INSTALLED: [(&str, &str); 6] = [
+    ("lib.sh", include_str!("scripts/lib.sh")),
+    ("on-boot", include_str!("scripts/on-boot.sh")),
+    ("devices", include_str!("scripts/devices.sh")),
+    ("scratch", include_str!("scripts/scratch.sh")),
+    ("probe-gpus", include_str!("scripts/probe-gpus.sh")),
+    ("hosts", include_str!("scripts/hosts.sh")),
+];
+
+pub type Report = BTreeMap<String, String>;
+
+/// What a node found out about itself.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub cpus: u32,
+    pub cores: u32,
+    pub memory_mb: u32,
+    pub uid: u32,
+    pub home: String,
+    /// It should have GPUs but has no driver yet; a plugin may bring one.
+    pub lacks_driver: bool,
+}
+
+impl Facts {
+    pub fn from_report(report: &Report) -> Result<Self> {
+        let missing = |name: &str| Error::failed(format!("the node did not report its {name}"));
+        let number =
+            |name| report.get(name).and_then(|value| value.parse().ok()).ok_or_else(|| missing(name));
+        Ok(Self {
+            cpus: number("cpus")?,
+            cores: number("cores")?,
+            memory_mb: number("memory_mb")?,
+            uid: number("uid")?,
+            home: report.get("home").cloned().ok_or_else(|| missing("home"))?,
+            lacks_driver: report.contains_key("lacks_driver"),
+        })
+    }
+}
+
+fn script(text: &str, timeout: Duration) -> Script {
+    Script::new(text, timeout).with("LIB", LIBRARY)
+}
+
+/// All that a node can do without knowing the others.
+pub fn set_up(record: &Record, node: &Node, login_key: &str) -> Result<Script> {
+    let template = &record.template;
+    let mut script = script(include_str!("scripts/set-up.sh"), SLOW)
+        .with("NODE", node.name())
+        .with("NODE_IP", private_ip(node))
+        .with("GPUS", node.gpus().count)
+        .with("USER", &template.user)
+        .with("SHELL", &template.shell)
+        .with("OWNS_HOME", node.is_master() || !template.share_home)
+        .with("LOGIN_KEY", login_key)
+        .with("HOST_KEY", record.host_key.public().to_openssh())
+        .with("CLUSTER_KEY", record.cluster_key.public().to_openssh())
+        .with_file("/etc/ssh/gcluster/host_key", 0o600, record.host_key.private_openssh())
+        .with_file("/etc/ssh/gcluster/id/root", 0o600, record.cluster_key.private_openssh());
+    for (name, text) in INSTALLED {
+        script = script.with_file(&LIBRARY.replace("lib.sh", name), 0o755, text);
+    }
+    if node.is_master() {
+        script = script.with_file(RECORD_FILE, 0o600, record.to_json()?);
+    }
+    Ok(script)
+}
+
+pub fn private_ip(node: &Node) -> String {
+    node.private_ip.map(|ip| ip.to_string()).unwrap_or_default()
+}
+
+/// One line of the nodes file, which plugins read too: only ever add columns at its end.
+pub fn nodes_line(node: &Node, facts: &Facts, runs_jobs: bool) -> String {
+    let Facts { cpus, cores, memory_mb, .. } = facts;
+    let (name, ip, gpus) = (node.name(), private_ip(node), node.gpus().count);
+    format!("{name} {ip} {runs_jobs} {gpus} {cpus} {cores} {memory_mb}\n")
+}
+
+/// Tells a node of all the others.
+pub fn join(record: &Record, nodes_file: &str) -> Script {
+    script(include_str!("scripts/join.sh"), QUICK)
+        .with("HOST_KEY", record.host_key.public().to_openssh())
+        .with_file(NODES_FILE, 0o644, nodes_file)
+}
+
+pub fn share_home(role: &str, home: &str) -> Script {
+    script(include_str!("scripts/share-home.sh"), SLOW).with("ROLE", role).with("HOME", home)
+}
+
+pub fn probe_gpus() -> Script {
+    script("/usr/local/lib/gcluster/devices\n/usr/local/lib/gcluster/probe-gpus", QUICK)
+}
+
+pub fn user_data(index: usize, text: &str) -> Script {
+    let text = if text.starts_with("#!") { text.to_owned() } else { format!("#!/bin/sh\n{text}") };
+    let path = format!("/var/lib/gcluster/user-data/{index}");
+    let once = "[[ -e $GCLUSTER_PATH.done ]] || \"$GCLUSTER_PATH\"\ntouch \"$GCLUSTER_PATH.done\"";
+    script(once, SLOW).with_file(&path, 0o700, text).with("PATH", path)
+}
+
+pub fn download(path: &str, urls: &[String], checksum: &str) -> Script {
+    script(include_str!("scripts/download.sh"), 4 * SLOW)
+        .with("PATH", path)
+        .with("URLS", urls.join("\n"))
+        .with("CHECKSUM", checksum)
+}
+
+pub fn copy_from_master(path: &str, sha256: &str) -> Script {
+    script(include_str!("scripts/copy-from-master.sh"), SLOW).with("PATH", path).with("SHA256", sha256)
+}
+
+pub fn read_record() -> Script {
+    let text = format!("[[ ! -e {RECORD_FILE} ]] || base64 -w 4096 {RECORD_FILE} | sed 's/^/{REPORT_MARK}/'");
+    script(&text, Duration::from_secs(30))
+}

@@ -1,0 +1,40 @@
+#!/bin/bash
+# Makes /dev/nvidia* with the driver's own numbers, some of which change from boot to boot.
+set -euo pipefail
+shopt -s nullglob
+gpus=0
+# shellcheck disable=SC1091
+source /etc/gcluster/node
+((gpus > 0)) || exit 0
+
+# nvidia-smi works without the second module, but CUDA does not.
+modprobe -a nvidia nvidia-uvm 2>/dev/null || true
+
+declare -A majors
+while read -r number name && [[ $number != Block ]]; do
+    [[ $name != nvidia* ]] || majors[$name]=$number
+done </proc/devices
+
+# device NAME MAJOR MINOR
+device() {
+    local path=/dev/$1 wanted
+    printf -v wanted '%x:%x:666' "$2" "$3"
+    [[ ! -c $path || $(stat -c %t:%T:%a "$path") != "$wanted" ]] || return 0
+    rm -f "$path"
+    mknod -m 666 "$path" c "$2" "$3"
+}
+
+# Without a driver there is nothing to make; the GPU probe says why.
+major=${majors[nvidia]-${majors["nvidia-frontend"]-}}
+[[ $major ]] || exit 0
+device nvidiactl "$major" 255
+[[ ! ${majors["nvidia-modeset"]-} ]] || device nvidia-modeset "${majors["nvidia-modeset"]}" 254
+# A GPU's minor is not its index in nvidia-smi.
+for file in /proc/driver/nvidia/gpus/*/information; do
+    minor=$(awk '/^Device Minor:/ { print $3 }' "$file")
+    device "nvidia$minor" "$major" "$minor"
+done
+if [[ ${majors["nvidia-uvm"]-} ]]; then
+    device nvidia-uvm "${majors["nvidia-uvm"]}" 0
+    device nvidia-uvm-tools "${majors["nvidia-uvm"]}" 1
+fi

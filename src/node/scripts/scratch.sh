@@ -1,0 +1,57 @@
+#!/bin/bash
+# Makes /scratch, on instance store where there is some. Only a disk proven blank is formatted.
+set -euo pipefail
+label=gcluster-scratch
+
+bind_from() {
+    mkdir -p "$1/scratch"
+    mount --bind "$1/scratch" /scratch
+}
+
+is_blank() {
+    local status=0
+    blkid --probe "$1" >/dev/null || status=$?
+    ((status == 2)) && [[ $(lsblk -no NAME "$1" | wc -l) == 1 ]]
+}
+
+use_instance_store() {
+    local disks disk mounted blank=()
+    mapfile -t disks < <(lsblk -dnpo NAME,MODEL 2>/dev/null | awk '/Instance.Storage/ { print $1 }')
+    ((${#disks[@]})) || return 0
+
+    # The Deep Learning image formats these disks itself, and may be at it right now.
+    if systemctl is-enabled --quiet dlami-nvme.service 2>/dev/null; then
+        for _ in {1..120}; do
+            if mountpoint -q /opt/dlami/nvme; then
+                bind_from /opt/dlami/nvme
+                return
+            fi
+            sleep 1
+        done
+        echo "the image did not mount its instance store, so /scratch is on the root disk"
+        return
+    fi
+    mounted=$(lsblk -no MOUNTPOINT "${disks[@]}" | awk '/^\// && !seen++')
+    if [[ $mounted ]]; then
+        bind_from "$mounted"
+        return
+    fi
+
+    if ! disk=$(blkid --cache-file /dev/null --label $label); then
+        for disk in "${disks[@]}"; do
+            if is_blank "$disk"; then blank+=("$disk"); fi
+        done
+        ((${#blank[@]})) || return 0
+        disk=${blank[0]}
+        if ((${#blank[@]} > 1)) && command -v mdadm >/dev/null; then
+            disk=/dev/md/$label
+            mdadm --create $disk --run --level=0 --raid-devices=${#blank[@]} "${blank[@]}"
+        fi
+        mkfs.ext4 -q -m 0 -O ^has_journal -E nodiscard -L $label "$disk"
+    fi
+    mount -o noatime "$disk" /scratch
+}
+
+mkdir -p /scratch
+mountpoint -q /scratch || use_instance_store
+chmod 1777 /scratch

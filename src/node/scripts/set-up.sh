@@ -1,0 +1,103 @@
+#!/bin/bash
+# Everything that a node can do before it knows the others.
+set -euo pipefail
+# shellcheck source=src/node/scripts/lib.sh
+source "$GCLUSTER_LIB"
+here=${GCLUSTER_LIB%/*}
+trust=/etc/ssh/gcluster
+
+replace_boot_key() {
+    echo "$GCLUSTER_HOST_KEY" >/etc/ssh/ssh_host_ed25519_key.pub
+    mv -f $trust/host_key /etc/ssh/ssh_host_ed25519_key
+    systemctl reload ssh.service 2>/dev/null || systemctl reload sshd.service
+}
+
+await_lasting_key() {
+    local pause
+    for pause in 0.02 0.1 0.3 1 2 4 8; do
+        [[ $(ssh-keyscan -t ed25519 127.0.0.1 2>/dev/null) != *"$GCLUSTER_HOST_KEY"* ]] || return 0
+        sleep $pause
+    done
+    gcluster_fail "sshd does not show the cluster's host key; does the image set its own HostKey?"
+}
+
+name_node() {
+    printf 'node=%q\ngpus=%q\n' "$GCLUSTER_NODE" "$GCLUSTER_GPUS" | gcluster_write /etc/gcluster/node
+    [[ -e /etc/gcluster/nodes ]] || gcluster_block /etc/hosts hosts top <<<"$GCLUSTER_NODE_IP $GCLUSTER_NODE"
+    [[ $HOSTNAME == "$GCLUSTER_NODE" ]] || echo "$GCLUSTER_NODE" >/proc/sys/kernel/hostname 2>/dev/null ||
+        hostname "$GCLUSTER_NODE"
+    echo "$GCLUSTER_NODE" >/etc/hostname
+}
+
+make_user() {
+    local user=$GCLUSTER_USER shell account
+    command -v "$GCLUSTER_SHELL" >/dev/null || gcluster_install "apt:$GCLUSTER_SHELL" "dnf:${GCLUSTER_SHELL/#csh/tcsh}"
+    shell=$(command -v "$GCLUSTER_SHELL")
+    if ! getent passwd "$user" >/dev/null; then
+        groupadd --force --gid 2000 "$user"
+        useradd --uid 2000 --gid "$user" --no-create-home --shell "$shell" --password '*' "$user"
+    fi
+    IFS=: read -ra account < <(getent passwd "$user")
+    uid=${account[2]} home=${account[5]}
+    ((uid >= 1000)) || gcluster_fail "$user is one of the image's system accounts; choose another \`user\`"
+    [[ ${account[6]} == "$shell" ]] || usermod --shell "$shell" "$user"
+    # A worker leaves a shared home alone: it may be a mount whose server is down.
+    if $GCLUSTER_OWNS_HOME && [[ ! -d $home || ! $(ls -A "$home") ]]; then
+        mkdir -p "$home"
+        cp -a /etc/skel/. "$home"
+        chown -R "$user:" "$home"
+        chmod 750 "$home"
+    fi
+    gcluster_write /etc/sudoers.d/gcluster-user 440 <<<"$user ALL=(ALL) NOPASSWD:ALL"
+    install -m 600 -o "$user" $trust/id/root "$trust/id/$user"
+    for user in root "$user"; do
+        printf '%s\n' "$GCLUSTER_LOGIN_KEY" "$GCLUSTER_CLUSTER_KEY" >"$trust/authorized_keys/$user"
+    done
+}
+
+install_boot_service() {
+    gcluster_write /etc/systemd/system/gcluster-boot.service <<END
+[Unit]
+Description=GPU device files, scratch space and host names for gcluster
+After=local-fs.target systemd-modules-load.service dlami-nvme.service
+Before=slurmd.service gridengine-exec.service
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+TimeoutStartSec=300
+ExecStart=$here/on-boot
+
+[Install]
+WantedBy=multi-user.target
+END
+    mkdir -p /etc/systemd/system/multi-user.target.wants
+    ln -sf ../gcluster-boot.service /etc/systemd/system/multi-user.target.wants/
+}
+
+report() {
+    local cpus cores memory_kb limit
+    cpus=$(nproc)
+    cores=$(sort -u /sys/devices/system/cpu/cpu[0-9]*/topology/thread_siblings_list 2>/dev/null | wc -l) || true
+    ((cores > 0 && cores < cpus)) || cores=$cpus
+    read -r _ memory_kb _ </proc/meminfo
+    # A container's share may be less than the machine's memory.
+    if [[ -r /sys/fs/cgroup/memory.max ]] && read -r limit </sys/fs/cgroup/memory.max && [[ $limit != max ]]; then
+        ((limit / 1024 > memory_kb)) || memory_kb=$((limit / 1024))
+    fi
+    printf '@gcluster %s\n' "cpus=$cpus" "cores=$cores" "memory_mb=$((memory_kb / 1024))" "uid=$uid" "home=$home"
+}
+
+replace_boot_key
+name_node
+make_user
+install_boot_service
+"$here/scratch"
+if ((GCLUSTER_GPUS > 0)) && ! command -v nvidia-smi >/dev/null; then
+    echo "@gcluster lacks_driver=true"
+else
+    "$here/devices"
+    "$here/probe-gpus"
+fi
+await_lasting_key
+report

@@ -1,0 +1,147 @@
+//! Decides what to launch next. Values in, values out: no I/O, clock or randomness.
+
+use std::collections::BTreeSet;
+
+use crate::config::Pool;
+use crate::error::{Error, Result};
+use crate::provider::Offer;
+
+/// A run of node numbers that one request can fill.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gap {
+    pub pool: usize,
+    pub first: u32,
+    pub count: u32,
+}
+
+/// A node that exists.
+#[derive(Clone, Debug)]
+pub struct Present {
+    pub number: u32,
+    pub zone: String,
+    /// It was launched just now, so nothing is lost by giving it up.
+    pub expendable: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    Launch(Gap, Offer),
+    /// The nodes' zone cannot hold the rest, but another zone may hold them all.
+    LeaveZone,
+    Done,
+    Stuck,
+}
+
+/// The rungs not yet refused, best first, for each pool.
+#[derive(Clone, Debug)]
+pub struct Ladder {
+    pools: Vec<Pool>,
+    rungs: Vec<Vec<Offer>>,
+}
+
+impl Ladder {
+    /// Spot comes before on-demand, then the user's order of types, then price.
+    pub fn new(pools: Vec<Pool>, offers: &[Vec<Offer>]) -> Result<Self> {
+        let mut rungs = Vec::new();
+        for (pool, offers) in pools.iter().zip(offers) {
+            let mut affordable = offers.clone();
+            if let Some(limit) = pool.machines.max_price {
+                affordable.retain(|offer| offer.price.is_some_and(|price| price <= limit.0));
+                if affordable.is_empty() {
+                    return Err(too_dear(offers, limit.0));
+                }
+            }
+            affordable.sort_by(|a, b| {
+                let by_choice = (a.market, a.preference).cmp(&(b.market, b.preference));
+                by_choice.then(a.floor.total_cmp(&b.floor)).then(a.zone.cmp(&b.zone))
+            });
+            rungs.push(affordable);
+        }
+        Ok(Self { pools, rungs })
+    }
+
+    pub fn rungs(&self, pool: usize) -> &[Offer] {
+        &self.rungs[pool]
+    }
+
+    pub fn refuse(&mut self, pool: usize, offer: &Offer) {
+        self.rungs[pool].retain(|rung| rung != offer);
+    }
+
+    /// A quota holds in every zone, though a smaller type may still fit under it.
+    pub fn refuse_quota(&mut self, pool: usize, offer: &Offer) {
+        self.rungs[pool].retain(|rung| rung.quota != offer.quota || rung.vcpus < offer.vcpus);
+    }
+
+    pub fn next(&self, present: &[Present]) -> Step {
+        let gaps = self.gaps(present);
+        let Some(&gap) = gaps.first() else { return Step::Done };
+        let mut zones = self.zones_for(gaps.iter().map(|gap| gap.pool));
+        if let Some(node) = present.iter().min_by_key(|node| node.number) {
+            zones.retain(|zone| *zone == node.zone);
+        }
+        if let Some(offer) = self.rungs[gap.pool].iter().find(|offer| zones.contains(offer.zone.as_str())) {
+            return Step::Launch(gap, offer.clone());
+        }
+        let movable = !present.is_empty() && present.iter().all(|node| node.expendable);
+        match movable && !self.zones_for(0..self.pools.len()).is_empty() {
+            true => Step::LeaveZone,
+            false => Step::Stuck,
+        }
+    }
+
+    /// The launches that happen if none is refused; None if the nodes cannot share a zone.
+    pub fn forecast(&self, present: &[Present]) -> Option<Vec<(Gap, Offer)>> {
+        let (mut present, mut launches) = (present.to_vec(), Vec::new());
+        loop {
+            match self.next(&present) {
+                Step::Done => return Some(launches),
+                Step::LeaveZone | Step::Stuck => return None,
+                Step::Launch(gap, offer) => {
+                    let node = |number| Present { number, zone: offer.zone.clone(), expendable: true };
+                    present.extend((gap.first..gap.first + gap.count).map(node));
+                    launches.push((gap, offer));
+                }
+            }
+        }
+    }
+
+    /// Dollars an hour if every gap ends up on its dearest rung, as far as prices are known.
+    pub fn dearest(&self, present: &[Present]) -> f64 {
+        let dearest = |gap: &Gap| self.rungs[gap.pool].iter().map(|offer| offer.floor).fold(0.0, f64::max);
+        self.gaps(present).iter().map(|gap| dearest(gap) * f64::from(gap.count)).sum()
+    }
+
+    fn gaps(&self, present: &[Present]) -> Vec<Gap> {
+        let taken: BTreeSet<u32> = present.iter().map(|node| node.number).collect();
+        let mut gaps: Vec<Gap> = Vec::new();
+        for (pool, wanted) in self.pools.iter().enumerate() {
+            for number in wanted.numbers.clone().filter(|number| !taken.contains(number)) {
+                match gaps.last_mut() {
+                    Some(gap) if gap.pool == pool && gap.first + gap.count == number => gap.count += 1,
+                    _ => gaps.push(Gap { pool, first: number, count: 1 }),
+                }
+            }
+        }
+        gaps
+    }
+
+    /// The zones in which every one of these pools still has a rung.
+    fn zones_for(&self, pools: impl Iterator<Item = usize>) -> BTreeSet<&str> {
+        let zones = pools.map(|pool| self.rungs[pool].iter().map(|offer| offer.zone.as_str()).collect());
+        zones.reduce(|common: BTreeSet<&str>, zones| &common & &zones).unwrap_or_default()
+    }
+}
+
+fn too_dear(offers: &[Offer], limit: f64) -> Error {
+    let priced = offers.iter().filter_map(|offer| Some((offer.price?, offer)));
+    match priced.min_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((price, offer)) => Error::failed(format!(
+            "nothing is on offer at the limit of ${limit} an hour; the cheapest is {} {} in {} at ${price:.4}",
+            offer.market, offer.instance_type, offer.zone
+        ))
+        .hint("raise `max_price` (or --bid), or remove it: spot never costs more than on-demand"),
+        None => Error::failed(format!("the on-demand price is unknown, so the limit of ${limit} an hour cannot be kept"))
+            .hint("allow pricing:GetProducts, or remove `max_price`"),
+    }
+}

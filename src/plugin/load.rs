@@ -1,0 +1,185 @@
+//! From the config's `[plugin.NAME]` table to a checked [`Plugin`].
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use data_encoding::BASE64;
+use serde::de::DeserializeOwned;
+
+use super::folder::{self, Files};
+use super::manifest::{self, DownloadSpec, Manifest, Phase};
+use super::{Download, Plugin, Task};
+use crate::config::source::{self, TomlSource};
+use crate::config::values::Span;
+use crate::config::{Config, unbuilt};
+use crate::error::{Error, Result};
+use crate::names;
+
+const DEFAULT_TIMEOUT: Span = Span::minutes(30);
+
+pub struct Settings<'a> {
+    config: &'a Config,
+    name: &'a str,
+    table: toml::Table,
+}
+
+impl<'a> Settings<'a> {
+    pub fn of(config: &'a Config, name: &'a str) -> Self {
+        Self { config, name, table: config.file.plugin.get(name).cloned().unwrap_or_default() }
+    }
+
+    pub fn names_a_plugin(&self) -> bool {
+        let built_in = folder::built_in_names().iter().any(|name| name == self.name);
+        built_in || self.table.contains_key("run") || self.table.contains_key("path")
+    }
+
+    /// The plugin, and the names of those that it requires.
+    pub fn load(mut self) -> Result<(Plugin, Vec<String>)> {
+        if !names::is_valid(&self.name.replace('_', "-")) {
+            return Err(self.at(
+                "",
+                Error::usage(format!("{:?} cannot name a plugin", self.name)).hint(names::NAME_RULE),
+            ));
+        }
+        if let Some(path) = self.get::<PathBuf>("path")? {
+            self.table.remove("path");
+            let root = self.config.resolve_path(&path);
+            let files = folder::read(&root).map_err(|error| self.at("path", error))?;
+            return self.with_manifest(&root.display().to_string(), files);
+        }
+        match self.get::<String>("run")? {
+            Some(script) => Ok((self.short_form(&script)?, Vec::new())),
+            None => self.with_manifest(self.name, folder::built_in(self.name)),
+        }
+    }
+
+    fn at(&self, key: &str, error: Error) -> Error {
+        let source = &self.config.source;
+        let span =
+            source.locate(&["plugin", self.name, key]).or_else(|| source.locate(&["plugin", self.name]));
+        source.point(span, error)
+    }
+
+    fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let value = self.table.get(key).cloned().map(|value| value.try_into());
+        value.transpose().map_err(|error: toml::de::Error| self.at(key, source::explain(error.message())))
+    }
+
+    fn only(&self, known: &[&str]) -> Result<()> {
+        let Some(key) = self.table.keys().find(|key| !known.contains(&key.as_str())) else { return Ok(()) };
+        let error = Error::usage(format!("the plugin {} has no option `{key}`", self.name));
+        Err(self.at(key, error.suggest(key, known)))
+    }
+
+    fn short_form(&self, script: &str) -> Result<Plugin> {
+        self.only(&["run", "on", "phase", "user", "timeout"])?;
+        let phase = self.get("phase")?.unwrap_or(Phase::Configure);
+        if !phase.is_built() {
+            return Err(self.at("phase", unbuilt(&format!("the `{phase}` phase"))));
+        }
+        let task = Task {
+            script: script.to_owned(),
+            on: self.get("on")?.unwrap_or_default(),
+            user: self.get("user")?,
+            timeout: self.get("timeout")?.unwrap_or(DEFAULT_TIMEOUT),
+        };
+        Ok(Plugin { name: self.name.to_owned(), tasks: BTreeMap::from([(phase, task)]), ..Plugin::default() })
+    }
+
+    fn with_manifest(&self, origin: &str, mut files: Files) -> Result<(Plugin, Vec<String>)> {
+        let text = files.remove(folder::MANIFEST).unwrap_or_default();
+        let source = TomlSource::decode(format!("{origin}/{}", folder::MANIFEST), &text)?;
+        let manifest: Manifest = source.parse()?;
+        if manifest.format.is_some_and(|format| format != manifest::FORMAT) {
+            return Err(source.at(&["format"], unbuilt("this plugin's format").hint("upgrade gcluster")));
+        }
+        let variables = manifest.option.keys().chain(manifest.download.keys()).chain(&manifest.secrets);
+        let is_plain =
+            |name: &str| !name.is_empty() && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'));
+        if let Some(name) = variables.into_iter().find(|name| !is_plain(name) || *name == "path") {
+            return Err(Error::usage(format!(
+                "{name:?} in {} cannot name an option, a download or a secret",
+                source.name
+            ))
+            .hint("use lower-case letters, digits and `_`; `path` is taken"));
+        }
+        let mut plugin =
+            Plugin { name: self.name.to_owned(), options: self.options(&manifest)?, ..Plugin::default() };
+        for (name, spec) in &manifest.download {
+            let at_download = |error| source.at(&["download", name], error);
+            plugin.downloads.insert(name.clone(), self.download(spec, &plugin.options, at_download)?);
+        }
+        for (phase, spec) in manifest.phase {
+            let at_phase = |error| source.at(&["phase", &phase.to_string()], error);
+            if !phase.is_built() {
+                return Err(at_phase(unbuilt(&format!("the `{phase}` phase"))));
+            }
+            let script = files.get(spec.script.trim_start_matches("./")).ok_or_else(|| {
+                at_phase(
+                    Error::usage(format!("{origin} has no file {:?}", spec.script))
+                        .suggest(&spec.script, files.keys()),
+                )
+            })?;
+            let script = source::decode_text(&spec.script, script)?;
+            let timeout = spec.timeout.unwrap_or(DEFAULT_TIMEOUT);
+            plugin.tasks.insert(phase, Task { script, on: spec.on, user: spec.user, timeout });
+        }
+        plugin.files = files.into_iter().map(|(path, content)| (path, BASE64.encode(&content))).collect();
+        (plugin.ports, plugin.secrets) = (manifest.ports, manifest.secrets);
+        Ok((plugin, manifest.requires))
+    }
+
+    fn options(&self, manifest: &Manifest) -> Result<BTreeMap<String, String>> {
+        self.only(&manifest.option.keys().map(String::as_str).collect::<Vec<_>>())?;
+        let mut options = BTreeMap::new();
+        for (key, spec) in &manifest.option {
+            let value = self.table.get(key).or(spec.default.as_ref());
+            let text =
+                value.ok_or_else(|| "is required".to_owned()).and_then(|value| spec.kind.to_text(value));
+            let text = text.map_err(|fault| {
+                let error = Error::usage(format!("the option `{key}` of the plugin {} {fault}", self.name));
+                self.at(key, spec.description.iter().fold(error, Error::hint))
+            })?;
+            options.insert(key.clone(), text);
+        }
+        Ok(options)
+    }
+
+    fn download(
+        &self,
+        spec: &DownloadSpec,
+        options: &BTreeMap<String, String>,
+        at_download: impl Fn(Error) -> Error,
+    ) -> Result<Download> {
+        // `{name}` stands for the option of that name.
+        let filled = |key: &str| match options.get(key) {
+            Some(text) => Ok(options
+                .iter()
+                .fold(text.clone(), |text, (name, value)| text.replace(&format!("{{{name}}}"), value))),
+            None => Err(at_download(Error::usage(format!(
+                "the download names an option `{key}` that is not declared"
+            )))),
+        };
+        let is_url = |text: &str| {
+            ["https://", "http://", "file:///"].iter().any(|start| text.starts_with(start))
+                && !text.contains(char::is_whitespace)
+        };
+        let urls: Vec<String> = filled(&spec.urls)?.lines().map(str::to_owned).collect();
+        if urls.is_empty() || !urls.iter().all(|url| is_url(url)) {
+            let message =
+                format!("`{}` must hold https://, http:// or file:/// addresses, without spaces", spec.urls);
+            return Err(self.at(&spec.urls, Error::usage(message)));
+        }
+        let checksum = filled(&spec.checksum)?;
+        let is_digest = checksum.split_once(':').is_some_and(|(kind, hex)| {
+            matches!((kind, hex.len()), ("sha256", 64) | ("sha512", 128))
+                && hex.chars().all(|c| c.is_ascii_hexdigit())
+        });
+        if !is_digest && !is_url(&checksum) {
+            let error = Error::usage(format!("`{}` is not a checksum", spec.checksum))
+                .hint("write \"sha256:\" or \"sha512:\" and the whole digest, or the address of a file that holds it");
+            return Err(self.at(&spec.checksum, error));
+        }
+        Ok(Download { urls, checksum })
+    }
+}

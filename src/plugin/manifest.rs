@@ -1,0 +1,86 @@
+//! `plugin.toml`.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+use super::options::OptionSpec;
+use crate::config::values::{Port, Span};
+
+pub const FORMAT: i64 = 1;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    pub format: Option<i64>,
+    #[serde(rename = "description")]
+    _description: Option<String>,
+    #[serde(default)]
+    pub requires: Vec<String>,
+    #[serde(default)]
+    pub ports: Vec<Port>,
+    #[serde(default)]
+    pub secrets: Vec<String>,
+    #[serde(default)]
+    pub option: BTreeMap<String, OptionSpec>,
+    #[serde(default)]
+    pub download: BTreeMap<String, DownloadSpec>,
+    pub phase: BTreeMap<Phase, PhaseSpec>,
+}
+
+/// Both values name options, so that a user can always point a download elsewhere.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DownloadSpec {
+    pub urls: String,
+    pub checksum: String,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PhaseSpec {
+    pub script: String,
+    #[serde(default)]
+    pub on: On,
+    pub user: Option<String>,
+    pub timeout: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Install,
+    Configure,
+    Members,
+    Check,
+    Drain,
+    Busy,
+}
+
+impl Phase {
+    pub fn is_built(self) -> bool {
+        !matches!(self, Self::Drain | Self::Busy)
+    }
+}
+
+impl Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum On {
+    #[default]
+    All,
+    Master,
+    Workers,
+}
+
+impl On {
+    pub fn includes(self, is_master: bool) -> bool {
+        self == Self::All || (self == Self::Master) == is_master
+    }
+}

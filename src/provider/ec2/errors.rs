@@ -1,0 +1,84 @@
+//! AWS's failures, each with its next step. EC2's errors are untyped, so codes decide.
+
+use std::error::Error as StdError;
+
+use aws_credential_types::provider::error::CredentialsError;
+use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
+
+use crate::error::{Error, Kind, chain};
+
+pub fn code<E: ProvideErrorMetadata>(error: &SdkError<E>) -> &str {
+    error.code().unwrap_or_default()
+}
+
+fn profile_flag(profile: Option<&str>) -> String {
+    let profile = profile.map(str::to_owned).or_else(|| std::env::var("AWS_PROFILE").ok());
+    profile.map(|profile| format!(" --profile {profile}")).unwrap_or_default()
+}
+
+pub fn credentials(error: &CredentialsError, profile: Option<&str>) -> Error {
+    let (flag, cause) = (profile_flag(profile), chain(error));
+    let lower = cause.to_lowercase();
+    match error {
+        CredentialsError::CredentialsNotLoaded(_) if flag.is_empty() => Error::new(
+            Kind::Unavailable,
+            "no AWS credentials were found",
+        )
+        .hint("run `aws configure` or `aws sso login`, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+        .hint("`gcluster start --local` runs a free cluster on Docker, with no account"),
+        _ if lower.contains("sso") && lower.contains("token") => {
+            Error::failed("your AWS SSO login has expired or is missing")
+                .detail(cause)
+                .hint(format!("run `aws sso login{flag}`, then run this again"))
+        }
+        _ => Error::failed("cannot get credentials from your AWS profile")
+            .detail(cause)
+            .hint(format!("check the profile with `aws sts get-caller-identity{flag}`")),
+    }
+}
+
+/// `action` is the IAM name of the call, such as `ec2:RunInstances`.
+pub fn explain<E>(action: &str, error: &SdkError<E>, profile: Option<&str>) -> Error
+where
+    E: ProvideErrorMetadata + StdError + 'static,
+{
+    let mut causes = std::iter::successors(Some(error as &(dyn StdError + 'static)), |&cause| cause.source());
+    if let Some(cause) = causes.find_map(|cause| cause.downcast_ref::<CredentialsError>()) {
+        return Error { kind: Kind::Failed, ..credentials(cause, profile) };
+    }
+    let Some(code) = error.code() else {
+        return Error::failed(format!("AWS did not answer {action}"))
+            .detail(chain(error))
+            .hint("check your network and the region's name, then run this again");
+    };
+    let flag = profile_flag(profile);
+    let (message, hint) = match code {
+        "RequestExpired" | "ExpiredToken" | "ExpiredTokenException" => (
+            "your AWS credentials have expired".to_owned(),
+            format!("renew them (for SSO, `aws sso login{flag}`) and check this machine's clock"),
+        ),
+        "AuthFailure" | "InvalidClientTokenId" | "SignatureDoesNotMatch" | "UnrecognizedClientException" => (
+            "AWS does not accept your credentials".to_owned(),
+            format!("check them with `aws sts get-caller-identity{flag}`, and that the region is enabled for the account"),
+        ),
+        "UnauthorizedOperation" | "AccessDenied" | "AccessDeniedException" => (
+            format!("your AWS identity may not call {action}"),
+            "ask the account's administrator to allow it; docs/ec2.md lists what gcluster calls".to_owned(),
+        ),
+        "AuthFailure.ServiceLinkedRoleCreationNotPermitted" => (
+            "this account has never used spot, and you may not turn it on".to_owned(),
+            "an administrator can run `aws iam create-service-linked-role --aws-service-name spot.amazonaws.com`".to_owned(),
+        ),
+        "OptInRequired" | "PendingVerification" => (
+            "the account is not yet allowed to do this".to_owned(),
+            "follow AWS's message above, then run this again".to_owned(),
+        ),
+        "RequestLimitExceeded" | "Throttling" | "ThrottlingException" => (
+            format!("AWS kept throttling {action}"),
+            "wait a minute, then run this again".to_owned(),
+        ),
+        _ => (format!("AWS refused {action}"), String::new()),
+    };
+    let error = Error::failed(message).detail(format!("{code}: {}", error.message().unwrap_or_default()));
+    if hint.is_empty() { error } else { error.hint(hint) }
+}

@@ -1,0 +1,106 @@
+//! From an alias, an id or a name to one image.
+
+use aws_sdk_ec2::types::{DeviceType, ImageState};
+
+use super::catalog::ARM;
+use super::errors::code;
+use super::{Ec2, filter};
+use crate::error::{Error, Result};
+
+/// Each alias with its public SSM parameter. `{x86_64}` and `{amd64}` become `arm64` on Arm.
+const ALIASES: [(&str, &str); 5] = [
+    ("deep-learning", "deeplearning/ami/{x86_64}/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"),
+    ("ubuntu-24.04", "canonical/ubuntu/server/24.04/stable/current/{amd64}/hvm/ebs-gp3/ami-id"),
+    ("ubuntu-22.04", "canonical/ubuntu/server/22.04/stable/current/{amd64}/hvm/ebs-gp2/ami-id"),
+    ("debian-12", "debian/release/12/latest/{amd64}"),
+    ("al2023", "ami-amazon-linux-latest/al2023-ami-kernel-default-{x86_64}"),
+];
+
+#[derive(Clone, Debug)]
+pub struct Ami {
+    pub id: String,
+    pub architecture: String,
+    pub root_device: String,
+    pub root_gib: u32,
+    /// The image's other EBS disks.
+    pub other_devices: Vec<String>,
+}
+
+pub fn is_alias(name: &str) -> bool {
+    ALIASES.iter().any(|(alias, _)| *alias == name)
+}
+
+pub fn lacks_driver(name: &str) -> bool {
+    is_alias(name) && name != ALIASES[0].0
+}
+
+impl Ec2 {
+    /// An alias follows `architecture`; an id or a name has its own.
+    pub(super) async fn image(&self, name: &str, architecture: &str) -> Result<Ami> {
+        let request = self.client.describe_images();
+        let request = match ALIASES.iter().find(|(alias, _)| *alias == name) {
+            Some((_, parameter)) => request.image_ids(self.alias_id(name, parameter, architecture).await?),
+            None if name.starts_with("ami-") => request.image_ids(name),
+            // Anyone can publish an image under any name.
+            None => request.owners("self").filters(filter("name", [name])),
+        };
+        let found = match request.into_paginator().items().send().try_collect().await {
+            Err(error) if code(&error).starts_with("InvalidAMIID") => Vec::new(),
+            found => found.map_err(self.failure("ec2:DescribeImages"))?,
+        };
+        let Some(image) = found.first() else {
+            let error = Error::usage(format!("{} has no image {name:?} that you may use", self.place));
+            return Err(match name.starts_with("ami-") {
+                true => error.hint(
+                    "an image's id holds in one region only; an alias such as \"deep-learning\" works in all",
+                ),
+                false => error.suggest(name, ALIASES.map(|(alias, _)| alias)),
+            });
+        };
+        let id = image.image_id().unwrap_or_default().to_owned();
+        if let Some(state) = image.state().filter(|state| **state != ImageState::Available) {
+            return Err(
+                Error::failed(format!("the image {id} is {state}")).hint("wait until it is available")
+            );
+        }
+        if image.root_device_type() == Some(&DeviceType::InstanceStore)
+            || image.platform().is_some_and(|os| os.as_str().eq_ignore_ascii_case("windows"))
+        {
+            return Err(Error::usage(format!("{id} is not a Linux image with an EBS root disk"))
+                .hint("choose another `image`"));
+        }
+        let root_device = image.root_device_name().unwrap_or("/dev/sda1").to_owned();
+        let mut ami = Ami {
+            id,
+            architecture: image.architecture().map(ToString::to_string).unwrap_or_default(),
+            root_device,
+            root_gib: 0,
+            other_devices: Vec::new(),
+        };
+        for mapping in image.block_device_mappings() {
+            match (mapping.device_name(), mapping.ebs()) {
+                (Some(device), Some(ebs)) if device == ami.root_device => {
+                    ami.root_gib = ebs.volume_size().unwrap_or_default().unsigned_abs();
+                }
+                (Some(device), Some(_)) => ami.other_devices.push(device.to_owned()),
+                _ => {}
+            }
+        }
+        Ok(ami)
+    }
+
+    async fn alias_id(&self, alias: &str, parameter: &str, architecture: &str) -> Result<String> {
+        let path = ["x86_64", "amd64"].iter().fold(format!("/aws/service/{parameter}"), |path, word| {
+            path.replace(&format!("{{{word}}}"), if architecture == ARM { ARM } else { word })
+        });
+        match aws_sdk_ssm::Client::new(&self.config).get_parameter().name(path).send().await {
+            Ok(reply) => Ok(reply.parameter.and_then(|parameter| parameter.value).unwrap_or_default()),
+            Err(error) if code(&error) == "ParameterNotFound" => Err(Error::usage(format!(
+                "{} has no {architecture} build of the image \"{alias}\"",
+                self.place
+            ))
+            .hint("choose another `image`, or an instance type of another architecture")),
+            Err(error) => Err(self.failure("ssm:GetParameter")(error)),
+        }
+    }
+}

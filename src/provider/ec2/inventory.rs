@@ -1,0 +1,140 @@
+//! Finding what gcluster made, by its tags, and removing it.
+
+use std::net::{IpAddr, SocketAddr};
+
+use aws_sdk_ec2::types::{Filter, Instance, InstanceLifecycleType, InstanceStateName, Tag, VolumeState};
+
+use super::errors::code;
+use super::{Ec2, filter, labels_of};
+use crate::error::{self, Error, Result};
+use crate::provider::{Market, Node, NodeState, Removal, Resource, labels};
+
+pub const SECURITY_GROUP: &str = "security group";
+const SPOT_REQUEST: &str = "spot request";
+const DISK: &str = "disk";
+
+fn of_cluster(cluster: Option<&str>) -> Filter {
+    match cluster {
+        Some(cluster) => filter(&format!("tag:{}", labels::CLUSTER), [cluster]),
+        None => filter("tag-key", [labels::CLUSTER]),
+    }
+}
+
+impl Ec2 {
+    pub(super) async fn instances(&self, cluster: Option<&str>) -> Result<Vec<Node>> {
+        let pages = self.client.describe_instances().filters(of_cluster(cluster)).into_paginator();
+        let reservations =
+            pages.items().send().try_collect().await.map_err(self.failure("ec2:DescribeInstances"))?;
+        Ok(reservations.iter().flat_map(|reservation| reservation.instances()).map(node).collect())
+    }
+
+    pub(super) async fn other_resources(&self, cluster: Option<&str>) -> Result<Vec<Resource>> {
+        let requests = self.client.describe_spot_instance_requests().filters(of_cluster(cluster));
+        let groups = self.client.describe_security_groups().filters(of_cluster(cluster));
+        let disks = self.client.describe_volumes().filters(of_cluster(cluster));
+        let (requests, groups, disks) = tokio::join!(
+            requests.into_paginator().items().send().try_collect(),
+            groups.into_paginator().items().send().try_collect(),
+            disks.into_paginator().items().send().try_collect(),
+        );
+        let resource = |kind, id: Option<&str>, tags: &[Tag]| Resource {
+            kind,
+            id: id.unwrap_or_default().to_owned(),
+            labels: labels_of(tags),
+            launches_nodes: kind == SPOT_REQUEST,
+        };
+        let mut found = Vec::new();
+        for request in requests.map_err(self.failure("ec2:DescribeSpotInstanceRequests"))? {
+            // A one-time request that has its instance is spent, and closes with it.
+            let persistent = request.r#type().is_some_and(|kind| kind.as_str() == "persistent");
+            let state = request.state().map(|state| state.as_str()).unwrap_or_default();
+            if state == "open" || (persistent && ["active", "disabled"].contains(&state)) {
+                found.push(resource(SPOT_REQUEST, request.spot_instance_request_id(), request.tags()));
+            }
+        }
+        for group in groups.map_err(self.failure("ec2:DescribeSecurityGroups"))? {
+            found.push(resource(SECURITY_GROUP, group.group_id(), group.tags()));
+        }
+        for disk in disks.map_err(self.failure("ec2:DescribeVolumes"))? {
+            if !matches!(disk.state(), Some(VolumeState::Deleting | VolumeState::Deleted)) {
+                found.push(resource(DISK, disk.volume_id(), disk.tags()));
+            }
+        }
+        Ok(found)
+    }
+
+    pub(super) async fn terminate_instances(&self, ids: Vec<String>) -> Result<()> {
+        let terminate = |ids| self.client.terminate_instances().set_instance_ids(Some(ids)).send();
+        let one_bad_id = ["InvalidInstanceID.NotFound", "OperationNotPermitted", "UnauthorizedOperation"];
+        match terminate(ids.clone()).await {
+            // One instance that cannot be ended spares all the others in its request.
+            Err(error) if ids.len() > 1 && one_bad_id.contains(&code(&error)) => {
+                let mut outcomes = Vec::new();
+                for id in ids {
+                    outcomes.push(terminate(vec![id]).await.map_err(self.failure("ec2:TerminateInstances")));
+                }
+                error::all(outcomes).map(drop)
+            }
+            outcome => outcome.map(drop).map_err(self.failure("ec2:TerminateInstances")),
+        }
+    }
+
+    pub(super) async fn remove_resource(&self, resource: &Resource) -> Result<Removal> {
+        let id = &resource.id;
+        match resource.kind {
+            SPOT_REQUEST => {
+                let request = self.client.cancel_spot_instance_requests().spot_instance_request_ids(id);
+                request.send().await.map_err(self.failure("ec2:CancelSpotInstanceRequests"))?;
+                Ok(Removal::Done)
+            }
+            SECURITY_GROUP => match self.client.delete_security_group().group_id(id).send().await {
+                Err(error) if code(&error) == "DependencyViolation" => Ok(Removal::InUse),
+                Err(error) if code(&error) != "InvalidGroup.NotFound" => {
+                    Err(self.failure("ec2:DeleteSecurityGroup")(error))
+                }
+                _ => Ok(Removal::Done),
+            },
+            // A root disk goes with its node, unless someone detached it or chose to keep it.
+            _ => Err(Error::failed(format!("the disk {id} outlived its node, and may hold data")).hint(
+                format!(
+                    "if you do not need it: aws ec2 delete-volume --volume-id {id} {}",
+                    self.place.flags()
+                ),
+            )),
+        }
+    }
+}
+
+pub fn node(instance: &Instance) -> Node {
+    let labels = labels_of(instance.tags());
+    let address = |text: Option<&str>| text.and_then(|text| text.parse::<IpAddr>().ok());
+    let (public_ip, private_ip) =
+        (address(instance.public_ip_address()), address(instance.private_ip_address()));
+    let reachable = if labels.get(labels::PRIVATE).is_some() { private_ip } else { public_ip };
+    Node {
+        id: instance.instance_id().unwrap_or_default().to_owned(),
+        launch_index: instance.ami_launch_index().unwrap_or_default().unsigned_abs(),
+        instance_type: instance.instance_type().map(ToString::to_string).unwrap_or_default(),
+        market: match instance.instance_lifecycle() {
+            Some(InstanceLifecycleType::Spot) => Market::Spot,
+            _ => Market::OnDemand,
+        },
+        zone: instance.placement().and_then(|place| place.availability_zone()).unwrap_or_default().to_owned(),
+        state: match instance.state().and_then(|state| state.name()) {
+            Some(InstanceStateName::Running) => NodeState::Running,
+            Some(InstanceStateName::Stopping) => NodeState::Stopping,
+            Some(InstanceStateName::Stopped) => NodeState::Stopped,
+            Some(InstanceStateName::ShuttingDown) => NodeState::Ending,
+            Some(InstanceStateName::Terminated) => NodeState::Gone,
+            _ => NodeState::Pending,
+        },
+        reason: instance
+            .state_reason()
+            .and_then(|reason| reason.message.clone())
+            .filter(|text| !text.is_empty()),
+        public_ip,
+        private_ip,
+        ssh: reachable.map(|ip| SocketAddr::new(ip, 22)),
+        labels,
+    }
+}

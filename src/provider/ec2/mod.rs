@@ -1,0 +1,181 @@
+//! Amazon EC2.
+
+mod caller;
+mod catalog;
+mod errors;
+mod firewall;
+mod images;
+mod inventory;
+mod launch;
+mod network;
+mod prices;
+mod session;
+mod survey;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_config::SdkConfig;
+use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
+use tokio::time::{Instant, sleep};
+
+pub use self::catalog::MachineType;
+pub use self::session::running_on_ec2;
+use super::labels::{self, Labels};
+use super::{Node, Place, Provider, Removal, Resource, Site};
+use crate::config::Template;
+use crate::error::{Error, Result};
+use crate::names;
+
+/// How long something just made may be unknown to other calls.
+const CONSISTENCY_LAG: Duration = Duration::from_secs(120);
+const MOST_FILTER_VALUES: usize = 100;
+
+#[derive(Clone)]
+pub struct Ec2 {
+    place: Place,
+    config: SdkConfig,
+    client: aws_sdk_ec2::Client,
+}
+
+impl Ec2 {
+    pub async fn open(place: &Place) -> Result<Self> {
+        let config = session::open(place).await?;
+        let region = config.region().map(ToString::to_string).unwrap_or_default();
+        Ok(Self {
+            place: Place { region, ..place.clone() },
+            client: aws_sdk_ec2::Client::new(&config),
+            config,
+        })
+    }
+
+    /// Turns a failure of the named call into the user's terms.
+    fn failure<E>(&self, action: &'static str) -> impl Fn(SdkError<E>) -> Error
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        move |error| errors::explain(action, &error, self.place.profile.as_deref())
+    }
+}
+
+#[async_trait]
+impl Provider for Ec2 {
+    fn place(&self) -> &Place {
+        &self.place
+    }
+
+    async fn owner(&self) -> Result<String> {
+        let request = aws_sdk_sts::Client::new(&self.config).get_caller_identity();
+        let identity = request.send().await.map_err(self.failure("sts:GetCallerIdentity"))?;
+        Ok(labels::fit(&person_behind(identity.arn().unwrap_or_default(), &names::local_user())))
+    }
+
+    fn poll_interval(&self) -> Duration {
+        Duration::from_secs(1)
+    }
+
+    async fn observe(&self, cluster: Option<&str>) -> Result<Vec<Node>> {
+        self.instances(cluster).await
+    }
+
+    async fn resources(&self, cluster: Option<&str>) -> Result<Vec<Resource>> {
+        self.other_resources(cluster).await
+    }
+
+    async fn survey(&self, template: &Template) -> Result<Box<dyn Site>> {
+        Ok(Box::new(survey::Ec2Site::survey(self.clone(), template).await?))
+    }
+
+    async fn label(&self, nodes: &[Node], key: &str, value: &str) -> Result<()> {
+        let request = self.client.create_tags().set_resources(Some(ids(nodes))).tags(tag(key, value));
+        once_visible(|| request.clone().send()).await.map(drop).map_err(self.failure("ec2:CreateTags"))
+    }
+
+    async fn wake(&self, nodes: &[Node]) -> Result<()> {
+        let request = self.client.start_instances().set_instance_ids(Some(ids(nodes)));
+        request.send().await.map(drop).map_err(self.failure("ec2:StartInstances"))
+    }
+
+    async fn terminate(&self, nodes: &[Node]) -> Result<()> {
+        self.terminate_instances(ids(nodes)).await
+    }
+
+    async fn remove(&self, resource: &Resource) -> Result<Removal> {
+        self.remove_resource(resource).await
+    }
+}
+
+/// The part of an ARN that stays the same for one person from login to login.
+fn person_behind(arn: &str, local_user: &str) -> String {
+    let path: Vec<&str> = arn.rsplit(':').next().unwrap_or_default().split('/').collect();
+    match path[..] {
+        ["assumed-role", role, person] if role.starts_with("AWSReservedSSO_") => person.to_owned(),
+        // Many people share a role, and its session names are made up afresh.
+        ["assumed-role", role, _] => format!("{local_user}-as-{role}"),
+        [.., last] => last.to_owned(),
+        [] => String::new(),
+    }
+}
+
+/// Repeats a call on something just made until EC2 has heard of it.
+async fn once_visible<T, E, F>(call: impl Fn() -> F) -> Result<T, SdkError<E>>
+where
+    E: ProvideErrorMetadata,
+    F: Future<Output = Result<T, SdkError<E>>>,
+{
+    let deadline = Instant::now() + CONSISTENCY_LAG;
+    loop {
+        match call().await {
+            Err(error) if errors::code(&error).ends_with(".NotFound") && Instant::now() < deadline => {}
+            outcome => return outcome,
+        }
+        sleep(Duration::from_millis(500)).await;
+    }
+}
+
+fn ids(nodes: &[Node]) -> Vec<String> {
+    nodes.iter().map(|node| node.id.clone()).collect()
+}
+
+fn filter<S: ToString>(name: &str, values: impl IntoIterator<Item = S>) -> Filter {
+    let values = values.into_iter().map(|value| value.to_string()).collect();
+    Filter::builder().name(name).set_values(Some(values)).build()
+}
+
+fn tag(key: &str, value: &str) -> Tag {
+    Tag::builder().key(key).value(value).build()
+}
+
+fn tag_specification(resource: ResourceType, labels: &Labels) -> TagSpecification {
+    let tags = labels.0.iter().map(|(key, value)| tag(key, value)).collect();
+    TagSpecification::builder().resource_type(resource).set_tags(Some(tags)).build()
+}
+
+fn labels_of(tags: &[Tag]) -> Labels {
+    Labels(
+        tags.iter()
+            .filter_map(|tag| Some((tag.key.clone()?, tag.value.clone().unwrap_or_default())))
+            .collect(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::person_behind;
+
+    #[test]
+    fn the_owner_survives_a_new_session() {
+        for (arn, owner) in [
+            ("arn:aws:iam::1:user/lab/trainer", "trainer"),
+            ("arn:aws:iam::1:root", "root"),
+            (
+                "arn:aws:sts::1:assumed-role/AWSReservedSSO_Admin_9f/trainer@example.org",
+                "trainer@example.org",
+            ),
+            ("arn:aws:sts::1:assumed-role/research/session-1700000000", "me-as-research"),
+        ] {
+            assert_eq!(person_behind(arn, "me"), owner);
+        }
+    }
+}

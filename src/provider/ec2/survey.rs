@@ -1,0 +1,310 @@
+//! The free checks before a launch, which end in a list of offers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
+
+use futures::future::try_join_all;
+use ipnet::IpNet;
+use jiff::Timestamp;
+
+use super::catalog::{MachineType, X86};
+use super::images::{self, Ami};
+use super::network::Network;
+use super::{Ec2, caller, launch};
+use crate::config::values::{Gpus, MarketChoice, Source};
+use crate::config::{Machines, Pool, Template};
+use crate::error::{Error, Result};
+use crate::provider::{Market, Offer, Resource, Survey};
+use crate::spot;
+
+/// How many types gcluster tries when it chooses them itself.
+const SHORTLIST: usize = 3;
+/// A chosen type costs at most this many times the cheapest.
+const WIDEST_SPREAD: f64 = 2.0;
+
+pub struct Ec2Site {
+    pub ec2: Ec2,
+    pub template: Template,
+    pub survey: Survey,
+    pub network: Network,
+    pub caller: Option<IpNet>,
+    pub pools: Vec<PoolFacts>,
+    pub group: OnceLock<String>,
+    pub made: OnceLock<Resource>,
+}
+
+pub struct PoolFacts {
+    pub pool: Pool,
+    pub types: Vec<MachineType>,
+    pub image: Ami,
+}
+
+/// Today's spot price of each type in each usable zone that sells it; none if it is not on spot.
+type Shelf = BTreeMap<String, BTreeMap<String, Option<f64>>>;
+
+impl Ec2Site {
+    pub async fn survey(ec2: Ec2, template: &Template) -> Result<Self> {
+        let pools = template.pools();
+        let (mut types, network, caller) = tokio::try_join!(
+            try_join_all(pools.iter().map(|pool| ec2.candidates(&pool.machines))),
+            ec2.network(template),
+            caller_if_needed(template),
+        )?;
+        if let Some((master, workers)) = types.split_last_mut()
+            && is_automatic(&template.master.machines)
+            && workers.iter().flatten().all(|machine| machine.gpus.count == 0)
+        {
+            *master = workers.last().cloned().unwrap_or_default();
+        }
+        let architecture = ec2.settle_architecture(&pools, &mut types).await?;
+        let names: Vec<String> = type_names(types.iter().flatten());
+        let (images, shelf) =
+            tokio::try_join!(ec2.images(&pools, architecture), ec2.shelf(&names, &network))?;
+
+        let mut facts = Vec::new();
+        for ((pool, mut types), image) in pools.into_iter().zip(types).zip(images) {
+            check(template, &pool, &types, &image)?;
+            let all = type_names(&types).join(", ");
+            types.retain(|machine| shelf.contains_key(&machine.name));
+            if types.is_empty() {
+                let zones: Vec<&str> = network.subnets.keys().map(String::as_str).collect();
+                return Err(Error::usage(format!("{all} is not sold in {}", zones.join(", ")))
+                    .hint("choose another type, `zone`, `subnet` or region"));
+            }
+            if pool.machines.instance_type.is_empty() {
+                shortlist(&mut types, &shelf);
+            }
+            facts.push(PoolFacts { pool, types, image });
+        }
+
+        let priced = facts.iter().filter(|facts| facts.pool.machines.market != MarketChoice::Spot);
+        let on_demand = ec2.on_demand_prices(&type_names(priced.flat_map(|facts| &facts.types))).await;
+        let mut survey = Survey::default();
+        for facts in &facts {
+            survey.offers.push(offers(facts, &shelf, &on_demand)?);
+            let image = &facts.pool.machines.image.0;
+            if images::lacks_driver(image) && facts.types.iter().any(|machine| machine.gpus.count > 0) {
+                survey.warnings.push(format!(
+                    "the image \"{image}\" has no NVIDIA driver; the GPU check fails unless a plugin installs one"
+                ));
+            }
+        }
+        survey.warnings.dedup();
+        let (group, made) = (OnceLock::new(), OnceLock::new());
+        let mut site =
+            Self { ec2, template: template.clone(), survey, network, caller, pools: facts, group, made };
+        let admitted: Vec<String> =
+            site.networks(&template.ssh_from).iter().map(ToString::to_string).collect();
+        site.survey.notes.push(format!("SSH is open to {}.", admitted.join(", ")));
+        Ok(site)
+    }
+
+    pub fn networks(&self, sources: &[Source]) -> Vec<IpNet> {
+        let network = |source: &Source| match source {
+            Source::Auto => self.caller,
+            Source::Network(network) => Some(*network),
+        };
+        sources.iter().filter_map(network).collect()
+    }
+}
+
+fn is_automatic(machines: &Machines) -> bool {
+    machines.instance_type.is_empty() && machines.gpus.is_none()
+}
+
+fn type_names<'a>(types: impl IntoIterator<Item = &'a MachineType>) -> Vec<String> {
+    let names: BTreeSet<String> = types.into_iter().map(|machine| machine.name.clone()).collect();
+    names.into_iter().collect()
+}
+
+async fn caller_if_needed(template: &Template) -> Result<Option<IpNet>> {
+    let for_ssh = template.ssh_from.contains(&Source::Auto);
+    if for_ssh && !template.public_ip {
+        return Err(Error::usage(
+            "without public addresses, gcluster cannot tell where your connections come from",
+        )
+        .hint("set `ssh_from` to your network as the VPC sees it, such as [\"10.0.0.0/8\"]"));
+    }
+    match for_ssh || template.ports.iter().any(|port| port.from == Some(Source::Auto)) {
+        true => caller::address().await.map(Some),
+        false => Ok(None),
+    }
+}
+
+impl Ec2 {
+    /// The types that could serve, before prices are known.
+    pub async fn candidates(&self, machines: &Machines) -> Result<Vec<MachineType>> {
+        let gpus = machines.gpus.as_ref().map(|gpus| Gpus { count: Some(gpus.per_node()), ..gpus.clone() });
+        match (&machines.instance_type[..], gpus) {
+            ([], None) => self.small_cpu_types().await,
+            ([], Some(gpus)) => self.types_with_gpus(&gpus).await,
+            (names, gpus) => {
+                let types = self.named_types(names).await?;
+                if let Some(gpus) = gpus
+                    && let Some(odd) = types.iter().find(|machine| !machine.has(&gpus))
+                {
+                    let has = if odd.gpus.count == 0 { "no GPU".to_owned() } else { odd.gpus.to_string() };
+                    return Err(Error::usage(format!("{} has {has}, not {gpus}", odd.name))
+                        .hint("keep either `instance_type` or `gpus`"));
+                }
+                Ok(types)
+            }
+        }
+    }
+
+    /// One architecture for all nodes, since they run the same programs from one home folder.
+    async fn settle_architecture(
+        &self,
+        pools: &[Pool],
+        types: &mut [Vec<MachineType>],
+    ) -> Result<&'static str> {
+        let is_named = |pool: &Pool| !pool.machines.instance_type.is_empty();
+        let named: Vec<&MachineType> = pools
+            .iter()
+            .zip(&*types)
+            .filter(|(pool, _)| is_named(pool))
+            .flat_map(|(_, types)| types)
+            .collect();
+        let deciding = match named.first() {
+            Some(first) => (*first).clone(),
+            None => {
+                let image = &pools[0].machines.image.0;
+                let wanted = match images::is_alias(image) {
+                    true => X86.to_owned(),
+                    false => self.image(image, X86).await?.architecture,
+                };
+                let fitting = types[0].iter().find(|machine| machine.architecture == wanted);
+                fitting.or(types[0].first()).cloned().ok_or_else(|| no_master_type(self))?
+            }
+        };
+        for (pool, types) in pools.iter().zip(types) {
+            let odd = types.iter().find(|machine| machine.architecture != deciding.architecture).cloned();
+            types.retain(|machine| machine.architecture == deciding.architecture);
+            match odd {
+                _ if types.is_empty() && is_automatic(&pool.machines) => return Err(no_master_type(self)),
+                Some(odd) if is_named(pool) || types.is_empty() => {
+                    let (one, other) = (&deciding, &odd);
+                    return Err(Error::usage(format!(
+                        "{} is {} but {} is {}",
+                        one.name, one.architecture, other.name, other.architecture
+                    ))
+                    .hint("choose types of one architecture for the whole cluster"));
+                }
+                _ => {}
+            }
+        }
+        Ok(deciding.architecture)
+    }
+
+    /// Each pool's image, with each name looked up once.
+    async fn images(&self, pools: &[Pool], architecture: &str) -> Result<Vec<Ami>> {
+        let names: BTreeSet<&str> = pools.iter().map(|pool| pool.machines.image.0.as_str()).collect();
+        let found = try_join_all(names.iter().map(|name| self.image(name, architecture))).await?;
+        let by_name: BTreeMap<&str, Ami> = names.into_iter().zip(found).collect();
+        Ok(pools.iter().map(|pool| by_name[pool.machines.image.0.as_str()].clone()).collect())
+    }
+
+    async fn shelf(&self, types: &[String], network: &Network) -> Result<Shelf> {
+        let (sold, prices) = tokio::try_join!(
+            self.zones_selling(types),
+            self.spot_prices(types, None, Timestamp::now(), None)
+        )?;
+        let mut shelf = Shelf::new();
+        for (name, zones) in sold {
+            for zone in zones.into_iter().filter(|zone| network.subnets.contains_key(zone)) {
+                let price =
+                    prices.get(&(name.clone(), zone.clone())).and_then(|changes| spot::latest(changes));
+                shelf.entry(name.clone()).or_default().insert(zone, price);
+            }
+        }
+        Ok(shelf)
+    }
+}
+
+fn no_master_type(ec2: &Ec2) -> Error {
+    Error::usage(format!("gcluster found no small type for the master in {}", ec2.place))
+        .hint("set `instance_type` in the template's [master] table")
+}
+
+fn check(template: &Template, pool: &Pool, types: &[MachineType], image: &Ami) -> Result<()> {
+    let machines = &pool.machines;
+    if let Some(odd) = types.iter().find(|machine| machine.architecture != image.architecture) {
+        let (name, needed) = (&odd.name, odd.architecture);
+        return Err(Error::usage(format!(
+            "{name} is an {needed} type, but the image {} is {}",
+            image.id, image.architecture
+        ))
+        .hint(format!("choose an {needed} image; an alias such as \"deep-learning\" follows the type")));
+    }
+    if let Some(disk) = machines.disk.filter(|disk| disk.gib < image.root_gib) {
+        let needed = image.root_gib;
+        return Err(Error::usage(format!(
+            "a disk of {disk} is too small for the image {}, which needs {needed}GB",
+            machines.image
+        ))
+        .hint(format!("set `disk` to at least \"{needed}GB\"")));
+    }
+    if let Some(odd) =
+        types.iter().find(|machine| template.ebs_optimized == Some(true) && !machine.can_optimize_ebs)
+    {
+        return Err(
+            Error::usage(format!("{} cannot be EBS-optimized", odd.name)).hint("remove `ebs_optimized`")
+        );
+    }
+    if let Some(odd) = types.iter().find(|machine| machine.fractional && images::is_alias(&machines.image.0))
+    {
+        return Err(Error::usage(format!(
+            "{} has a slice of a GPU, which needs NVIDIA's GRID driver",
+            odd.name
+        ))
+        .hint("choose a type with a whole GPU, or an `image` of your own that has that driver"));
+    }
+    Ok(())
+}
+
+fn cheapest(shelf: &Shelf, machine: &MachineType) -> Option<f64> {
+    shelf[&machine.name].values().flatten().copied().min_by(f64::total_cmp)
+}
+
+fn shortlist(types: &mut Vec<MachineType>, shelf: &Shelf) {
+    let price = |machine: &MachineType| cheapest(shelf, machine).unwrap_or(f64::INFINITY);
+    types.sort_by(|a, b| price(a).total_cmp(&price(b)).then(a.vcpus.cmp(&b.vcpus)).then(a.name.cmp(&b.name)));
+    types.truncate(SHORTLIST);
+    let ceiling = price(&types[0]) * WIDEST_SPREAD;
+    types.retain(|machine| price(machine) <= ceiling);
+}
+
+fn offers(facts: &PoolFacts, shelf: &Shelf, on_demand: &BTreeMap<String, f64>) -> Result<Vec<Offer>> {
+    let machines = &facts.pool.machines;
+    let mut offers = Vec::new();
+    for (index, machine) in facts.types.iter().enumerate() {
+        for (zone, spot_price) in &shelf[&machine.name] {
+            let offer = |market, price: Option<f64>| Offer {
+                market,
+                zone: zone.clone(),
+                instance_type: machine.name.clone(),
+                preference: if machines.instance_type.is_empty() { 0 } else { index },
+                vcpus: machine.vcpus,
+                gpus: machine.gpus.clone(),
+                price,
+                floor: price.or(*spot_price).unwrap_or_default(),
+                quota: launch::quota(&machine.name, market).0,
+                image: format!("{} ({})", machines.image, facts.image.id),
+            };
+            if machines.market != MarketChoice::OnDemand && machine.spot && spot_price.is_some() {
+                offers.push(offer(Market::Spot, *spot_price));
+            }
+            if machines.market != MarketChoice::Spot {
+                offers.push(offer(Market::OnDemand, on_demand.get(&machine.name).copied()));
+            }
+        }
+    }
+    if offers.is_empty() {
+        return Err(Error::usage(format!(
+            "{} is not sold as spot here",
+            type_names(&facts.types).join(", ")
+        ))
+        .hint("set `market = \"on-demand\"`, or choose another type or region"));
+    }
+    Ok(offers)
+}

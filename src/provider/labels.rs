@@ -1,0 +1,49 @@
+//! The tags that are gcluster's memory in the cloud. Keys and values fit every provider's rules.
+
+use std::collections::BTreeMap;
+
+pub const FORMAT: &str = "gcluster-format";
+pub const CURRENT_FORMAT: &str = "1";
+pub const CLUSTER: &str = "gcluster-cluster";
+pub const OWNER: &str = "gcluster-owner";
+/// The `start` that made the resource, and so may roll it back.
+pub const RUN: &str = "gcluster-run";
+/// A node's number is this plus its index in the launch.
+pub const FIRST_NODE: &str = "gcluster-first-node";
+pub const USER: &str = "gcluster-user";
+pub const LOGIN_USER: &str = "gcluster-login-user";
+pub const LOGIN_KEY: &str = "gcluster-login-key";
+pub const BOOT_KEY: &str = "gcluster-boot-key";
+/// A prefix: a start that has lost the first lasting key adds another.
+pub const HOST_KEY: &str = "gcluster-host-key";
+pub const GPUS: &str = "gcluster-gpus";
+pub const GPU_MODEL: &str = "gcluster-gpu-model";
+pub const STAND_IN: &str = "gcluster-stand-in-gpus";
+pub const PRIVATE: &str = "gcluster-private";
+/// On each checked node: a hash of the ids of all the nodes checked with it.
+pub const READY: &str = "gcluster-ready";
+/// The value of `READY` on a once-checked node whose cluster is being set up again.
+pub const UNCHECKED: &str = "no";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Labels(pub BTreeMap<String, String>);
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
+    pub fn with(mut self, key: &str, value: impl ToString) -> Self {
+        self.0.insert(key.to_owned(), value.to_string());
+        self
+    }
+}
+
+/// Bends free text to the rules for a value.
+pub fn fit(text: &str) -> String {
+    let fitted = text.chars().map(|c| match c {
+        'a'..='z' | 'A'..='Z' | '0'..='9' | '_' => c.to_ascii_lowercase(),
+        _ => '-',
+    });
+    fitted.take(63).collect()
+}

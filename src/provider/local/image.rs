@@ -1,0 +1,58 @@
+//! The node image: a base image with systemd, sshd and sudo added.
+
+use data_encoding::HEXLOWER;
+use sha2::{Digest, Sha256};
+
+use super::docker::{docker, says_missing};
+use crate::error::{Error, Kind, Result};
+use crate::ui;
+
+const RECIPE: &str = include_str!("node.dockerfile");
+const OFFICIAL_BASE: &str = "debian:12";
+/// What `scripts/demo` makes, for machines that reach no registry.
+const HOME_MADE_BASE: &str = "gcluster-base:debian-12";
+
+async fn id_of(image: &str) -> Result<Option<String>> {
+    match docker(&["image", "inspect", "--format={{.Id}}", "--", image]).run().await {
+        Err(error) if says_missing(&error) => Ok(None),
+        id => id.map(Some),
+    }
+}
+
+pub async fn default_base() -> Result<String> {
+    let home_made = id_of(OFFICIAL_BASE).await?.is_none() && id_of(HOME_MADE_BASE).await?.is_some();
+    Ok(if home_made { HOME_MADE_BASE } else { OFFICIAL_BASE }.to_owned())
+}
+
+/// The node image's name, which changes with the base and the recipe. It is built if absent.
+pub async fn ensure(base: &str) -> Result<String> {
+    let base_id = match id_of(base).await? {
+        Some(id) => id,
+        None => {
+            ui::status(format!("Pulling {base}"));
+            docker(&["pull", "--", base]).slow().run().await.map_err(|error| {
+                with_remedy(
+                    error,
+                    "name an image that Docker has in `[local] base_image`, or make one with scripts/demo",
+                )
+            })?;
+            id_of(base).await?.unwrap_or_default()
+        }
+    };
+    let image = format!("gcluster-node:{}", HEXLOWER.encode(&Sha256::digest(base_id + RECIPE)[..6]));
+    if id_of(&image).await?.is_none() {
+        ui::status(format!("Building the node image from {base}; this happens once"));
+        let build = docker(&["build", "--force-rm", "--tag", &image, "-"]).slow();
+        build.input(format!("FROM {base}\n{RECIPE}")).run().await.map_err(|error| {
+            with_remedy(
+                error,
+                "the base must be a Debian or Ubuntu image whose containers can reach its packages",
+            )
+        })?;
+    }
+    Ok(image)
+}
+
+fn with_remedy(error: Error, remedy: &str) -> Error {
+    if error.kind == Kind::Unavailable { error } else { error.hint(remedy) }
+}

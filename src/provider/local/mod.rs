@@ -1,0 +1,179 @@
+//! Nodes as Docker containers with real systemd and sshd.
+
+mod docker;
+mod image;
+mod site;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use self::docker::{Docker, docker, labels_of, says, says_missing};
+use super::labels::{self, Labels};
+use super::{Market, Node, NodeState, Place, Provider, Removal, Resource, Site};
+use crate::config::{Config, Template};
+use crate::error::Result;
+use crate::names;
+
+/// A container's labels never change, so a later one rides on an empty volume, with this label
+/// listing the containers that it is for.
+const NOTE_FOR: &str = "gcluster-note-for";
+const NOTE_TIME: &str = "gcluster-note-time";
+const NOTE_KEY: &str = "gcluster-note-key";
+const NETWORK: &str = "Docker network";
+const VOLUME: &str = "Docker volume";
+
+pub struct Local {
+    place: Place,
+    base_image: Option<String>,
+}
+
+impl Local {
+    pub fn new(config: &Config) -> Self {
+        let variable = std::env::var("GCLUSTER_BASE_IMAGE").ok().filter(|image| !image.is_empty());
+        Self { place: Place::local(), base_image: variable.or(config.file.local.base_image.clone()) }
+    }
+}
+
+#[async_trait]
+impl Provider for Local {
+    fn place(&self) -> &Place {
+        &self.place
+    }
+
+    async fn owner(&self) -> Result<String> {
+        Ok(labels::fit(&names::local_user()))
+    }
+
+    fn poll_interval(&self) -> Duration {
+        Duration::from_millis(500)
+    }
+
+    fn shares_home(&self) -> bool {
+        true
+    }
+
+    async fn observe(&self, cluster: Option<&str>) -> Result<Vec<Node>> {
+        observe(cluster).await
+    }
+
+    async fn resources(&self, cluster: Option<&str>) -> Result<Vec<Resource>> {
+        let (networks, volumes) = tokio::try_join!(list("network", cluster), list("volume", cluster))?;
+        let resource = |kind, object: &Value| Resource {
+            kind,
+            id: text(&object["Name"]).to_owned(),
+            labels: labels_of(&object["Labels"]),
+            launches_nodes: false,
+        };
+        let networks = networks.iter().map(|network| resource(NETWORK, network));
+        Ok(networks.chain(volumes.iter().map(|volume| resource(VOLUME, volume))).collect())
+    }
+
+    async fn survey(&self, template: &Template) -> Result<Box<dyn Site>> {
+        Ok(Box::new(site::LocalSite::survey(template, self.base_image.clone()).await?))
+    }
+
+    async fn label(&self, nodes: &[Node], key: &str, value: &str) -> Result<()> {
+        let Some(first) = nodes.first() else { return Ok(()) };
+        let ids: Vec<&str> = nodes.iter().map(|node| node.id.as_str()).collect();
+        let mut note = Labels::default().with(NOTE_FOR, ids.join(",")).with(NOTE_KEY, key).with(key, value);
+        for shared in [labels::CLUSTER, labels::FORMAT, labels::OWNER, labels::RUN] {
+            note = note.with(shared, first.label(shared));
+        }
+        let notes = list("volume", Some(first.cluster())).await?;
+        let latest = notes.iter().map(note_time).max().unwrap_or_default();
+        let name = format!("gcluster.{}.note-{}", first.cluster(), &names::random_id()[..8]);
+        docker(&["volume", "create"]).labels(&note.with(NOTE_TIME, latest + 1)).args([name]).run().await?;
+        for old in &notes {
+            let labels = labels_of(&old["Labels"]);
+            let covered =
+                labels.get(NOTE_FOR).is_some_and(|list| list.split(',').all(|id| ids.contains(&id)));
+            if covered && labels.get(NOTE_KEY) == Some(key) {
+                docker(&["volume", "rm", "--force", text(&old["Name"])]).run().await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn wake(&self, nodes: &[Node]) -> Result<()> {
+        on_nodes(&["start"], nodes).run().await.map(drop)
+    }
+
+    async fn terminate(&self, nodes: &[Node]) -> Result<()> {
+        match on_nodes(&["rm", "--force", "--volumes"], nodes).run().await {
+            Err(error) if !says_missing(&error) && !says(&error, &["in progress"]) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn remove(&self, resource: &Resource) -> Result<Removal> {
+        let object = if resource.kind == NETWORK { "network" } else { "volume" };
+        match docker(&[object, "rm", &resource.id]).run().await {
+            Err(error) if says(&error, &["in use", "active endpoints"]) => Ok(Removal::InUse),
+            Err(error) if !says_missing(&error) => Err(error),
+            _ => Ok(Removal::Done),
+        }
+    }
+}
+
+fn on_nodes(words: &[&str], nodes: &[Node]) -> Docker {
+    docker(words).args(nodes.iter().map(|node| &node.id))
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn note_time(volume: &Value) -> u64 {
+    text(&volume["Labels"][NOTE_TIME]).parse().unwrap_or_default()
+}
+
+async fn list(object: &str, cluster: Option<&str>) -> Result<Vec<Value>> {
+    let filter = match cluster {
+        Some(cluster) => format!("--filter=label={}={cluster}", labels::CLUSTER),
+        None => format!("--filter=label={}", labels::CLUSTER),
+    };
+    let stopped_too = (object == "container").then_some("--all");
+    docker(&[object, "ls", &filter]).args(stopped_too).inspect_as(object).await
+}
+
+async fn observe(cluster: Option<&str>) -> Result<Vec<Node>> {
+    let (containers, mut notes) = tokio::try_join!(list("container", cluster), list("volume", cluster))?;
+    let mut nodes: Vec<Node> = containers.iter().map(node).collect();
+    notes.sort_by_key(note_time);
+    for note in notes.iter().map(|note| &note["Labels"]) {
+        let key = text(&note[NOTE_KEY]);
+        for node in nodes.iter_mut().filter(|node| text(&note[NOTE_FOR]).contains(&node.id)) {
+            node.labels.0.insert(key.to_owned(), text(&note[key]).to_owned());
+        }
+    }
+    Ok(nodes)
+}
+
+fn node(container: &Value) -> Node {
+    let (state, network) = (&container["State"], &container["NetworkSettings"]);
+    let own_network = &network["Networks"][text(&container["HostConfig"]["NetworkMode"])];
+    let port = text(&network["Ports"]["22/tcp"][0]["HostPort"]).parse().ok();
+    let id: String = text(&container["Id"]).chars().take(12).collect();
+    Node {
+        launch_index: 0,
+        instance_type: "container".into(),
+        market: Market::Local,
+        zone: "local".into(),
+        state: match text(&state["Status"]) {
+            "running" | "paused" => NodeState::Running,
+            "restarting" => NodeState::Pending,
+            "removing" | "dead" => NodeState::Ending,
+            _ => NodeState::Stopped,
+        },
+        reason: (state["Status"] == "exited")
+            .then(|| format!("the container exited with status {}", state["ExitCode"])),
+        public_ip: None,
+        private_ip: text(&own_network["IPAddress"]).parse().ok(),
+        ssh: port.map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port))),
+        labels: labels_of(&container["Config"]["Labels"]),
+        id,
+    }
+}

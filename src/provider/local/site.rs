@@ -1,0 +1,191 @@
+//! Making a local cluster's network, home and containers.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+use tokio::sync::OnceCell;
+
+use super::docker::{docker, labels_of, says, says_missing};
+use super::{image, observe};
+use crate::config::Template;
+use crate::config::values::Port;
+use crate::error::{self, Error, Result};
+use crate::names;
+use crate::provider::labels::{self, Labels};
+use crate::provider::{GpuSet, Launch, LaunchError, Market, Node, Offer, Resource, Site, Survey};
+
+const ENTRY: &str = include_str!("entry.sh");
+const STAND_IN_SMI: &str = include_str!("stand-in-smi.sh");
+
+pub struct LocalSite {
+    survey: Survey,
+    base: String,
+    image: OnceCell<String>,
+    /// The home folder that the nodes share, if they do.
+    home: Option<String>,
+    real_gpus: usize,
+}
+
+impl LocalSite {
+    pub async fn survey(template: &Template, base: Option<String>) -> Result<Self> {
+        let base = match base {
+            Some(base) => base,
+            None => image::default_base().await?,
+        };
+        let pools = template.pools();
+        let wants_gpus = pools.iter().any(|pool| pool.machines.gpus.is_some());
+        let real = if wants_gpus { real_gpus().await } else { Vec::new() };
+        let mut survey = Survey::default();
+        for pool in &pools {
+            let gpus = pool.machines.gpus.as_ref().map(|wanted| {
+                let count = wanted.per_node();
+                match real.len() >= count as usize {
+                    true => GpuSet { count, model: real[0].clone(), stand_in: false },
+                    false => GpuSet { count, model: wanted.model.clone(), stand_in: true },
+                }
+            });
+            survey.offers.push(vec![Offer {
+                market: Market::Local,
+                zone: "local".into(),
+                instance_type: "container".into(),
+                preference: 0,
+                vcpus: 0,
+                gpus: gpus.unwrap_or_default(),
+                price: Some(0.0),
+                floor: 0.0,
+                quota: String::new(),
+                image: base.clone(),
+            }]);
+        }
+        if survey.offers.iter().flatten().any(|offer| offer.gpus.stand_in) {
+            survey.notes.push("The GPUs are stand-ins: schedulers see them, but CUDA will not run.".into());
+        } else if wants_gpus {
+            survey.notes.push(format!("The nodes share this machine's {} GPUs.", real.len()));
+        } else if !template.workers.instance_type.is_empty() {
+            survey
+                .notes
+                .push("Containers have no instance type; a template's `gpus` gives them GPUs.".into());
+        }
+        if !template.ports.is_empty() {
+            survey.notes.push("`ports` are not published: a local cluster has only SSH, on loopback.".into());
+        }
+        let home = template.share_home.then(|| format!("/home/{}", template.user));
+        Ok(Self { survey, base, image: OnceCell::new(), home, real_gpus: real.len() })
+    }
+
+    async fn image(&self) -> Result<&String> {
+        self.image.get_or_try_init(|| image::ensure(&self.base)).await
+    }
+
+    async fn run_container(&self, launch: &Launch<'_>, number: u32) -> Result<String> {
+        let cluster = launch.labels.get(labels::CLUSTER).unwrap_or_default();
+        let (node, gpus) = (names::node(number), &launch.offer.gpus);
+        let mut run = docker(&["run", "--detach", "--tty", "--pull=never", "--publish=127.0.0.1::22"])
+            .args([format!("--name=gcluster.{cluster}.{node}"), format!("--hostname={node}")])
+            .args([format!("--network={}", network_name(cluster))])
+            .args(["--tmpfs=/run", "--tmpfs=/run/lock", "--shm-size=1g", "--cgroupns=private"])
+            // For the mounts in the entry script, which drops the capability before systemd starts.
+            .args(["--cap-add=SYS_ADMIN", "--security-opt=apparmor=unconfined"])
+            .labels(&launch.labels.clone().with(labels::FIRST_NODE, number))
+            .variable("GCLUSTER_BOOT_KEY", &launch.boot.host_key.private_openssh())
+            .variable("GCLUSTER_BOOT_SCRIPT", &launch.boot.script);
+        if let Some(home) = &self.home {
+            run = run.args([format!("--volume={}:{home}", home_name(cluster))]);
+        }
+        if gpus.stand_in {
+            run = run
+                .variable("GCLUSTER_STAND_INS", &gpus.count.to_string())
+                .variable("GCLUSTER_STAND_IN_MODEL", &gpus.model)
+                .variable("GCLUSTER_STAND_IN_SMI", STAND_IN_SMI);
+        } else if gpus.count > 0 {
+            let first = (number.saturating_sub(1) * gpus.count) as usize;
+            let indexes: Vec<String> = (first..first + gpus.count as usize)
+                .map(|index| (index % self.real_gpus).to_string())
+                .collect();
+            run = run.args([format!("--gpus=\"device={}\"", indexes.join(","))]);
+        }
+        run.args(["--entrypoint=/bin/bash", self.image().await?, "-c", ENTRY]).run().await
+    }
+}
+
+#[async_trait]
+impl Site for LocalSite {
+    fn survey(&self) -> &Survey {
+        &self.survey
+    }
+
+    async fn warm_up(&self) -> Result<()> {
+        self.image().await.map(drop)
+    }
+
+    async fn prepare(&self, labels: &Labels, _ports: &[Port], _exclusive: bool) -> Result<()> {
+        let cluster = labels.get(labels::CLUSTER).unwrap_or_default();
+        create_or_adopt("network", &network_name(cluster), labels).await?;
+        if self.home.is_some() {
+            create_or_adopt("volume", &home_name(cluster), labels).await?;
+        }
+        Ok(())
+    }
+
+    fn made(&self) -> Vec<Resource> {
+        Vec::new()
+    }
+
+    async fn launch(&self, launch: &Launch<'_>) -> Result<Vec<Node>, LaunchError> {
+        let numbers = stream::iter(launch.first..launch.first + launch.count);
+        let started: Vec<_> =
+            numbers.map(|number| self.run_container(launch, number)).buffered(8).collect().await;
+        let ids = error::all(started)?;
+        let mut nodes = observe(launch.labels.get(labels::CLUSTER)).await?;
+        nodes.retain(|node| ids.iter().any(|id| id.starts_with(&node.id)));
+        Ok(nodes)
+    }
+}
+
+fn network_name(cluster: &str) -> String {
+    format!("gcluster-{cluster}")
+}
+
+fn home_name(cluster: &str) -> String {
+    format!("gcluster.{cluster}.home")
+}
+
+async fn create_or_adopt(object: &str, name: &str, labels: &Labels) -> Result<()> {
+    match docker(&[object, "inspect", "--format={{json .Labels}}", name]).run().await {
+        Ok(json) => {
+            let found = labels_of(&serde_json::from_str(&json).unwrap_or_default());
+            if found.get(labels::CLUSTER) == labels.get(labels::CLUSTER) {
+                return Ok(());
+            }
+            Err(Error::failed(format!("the Docker {object} {name} exists, and gcluster did not make it"))
+                .hint("give the cluster another name"))
+        }
+        Err(error) if says_missing(&error) => {
+            docker(&[object, "create"]).labels(labels).args([name]).run().await.map(drop).map_err(|error| {
+                match says(&error, &["address pool"]) {
+                    true => error.hint("Docker has run out of networks; terminate a local cluster"),
+                    false => error,
+                }
+            })
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// The models of the GPUs that Docker can hand to containers.
+async fn real_gpus() -> Vec<String> {
+    let runtimes = docker(&["info", "--format={{json .Runtimes}}"]).run().await;
+    if !runtimes.is_ok_and(|runtimes| runtimes.contains("\"nvidia\"")) {
+        return Vec::new();
+    }
+    let mut smi = tokio::process::Command::new("nvidia-smi");
+    let listing = smi.args(["--query-gpu=name", "--format=csv,noheader"]).kill_on_drop(true).output();
+    match tokio::time::timeout(Duration::from_secs(20), listing).await {
+        Ok(Ok(output)) if output.status.success() => String::from_utf8_lossy(&output.stdout)
+            .lines()
+            .map(|name| name.trim().trim_start_matches("NVIDIA ").to_owned())
+            .collect(),
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,198 @@
+//! What gcluster needs from a cloud. The provider is the truth; local files are only a cache.
+
+pub mod ec2;
+pub mod labels;
+mod local;
+mod node;
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use self::labels::Labels;
+pub use self::node::{GpuSet, Market, Node, NodeState};
+use crate::config::values::{Port, ProviderKind};
+use crate::config::{Config, Template, unbuilt};
+use crate::error::{Error, Result};
+use crate::node::Boot;
+
+/// Where clusters can be.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+pub struct Place {
+    pub provider: ProviderKind,
+    /// Empty for the account's default, until the provider is opened.
+    pub region: String,
+    pub profile: Option<String>,
+}
+
+impl Place {
+    pub fn local() -> Self {
+        Self { provider: ProviderKind::Local, region: "local".into(), profile: None }
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.provider == ProviderKind::Local
+    }
+
+    /// The flags that send a command here.
+    pub fn flags(&self) -> String {
+        match (self.is_local(), &self.profile) {
+            (true, _) => "--local".to_owned(),
+            (false, None) => format!("--region {}", self.region),
+            (false, Some(profile)) => format!("--region {} --profile {profile}", self.region),
+        }
+    }
+}
+
+impl Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self.provider {
+            ProviderKind::Local => return f.write_str("local Docker"),
+            ProviderKind::Ec2 => "EC2",
+            ProviderKind::Gcp => "Google Cloud",
+        })?;
+        if !self.region.is_empty() {
+            write!(f, " {}", self.region)?;
+        }
+        self.profile.iter().try_for_each(|profile| write!(f, " (profile {profile})"))
+    }
+}
+
+pub async fn open(place: &Place, config: &Config) -> Result<Arc<dyn Provider>> {
+    Ok(match place.provider {
+        ProviderKind::Ec2 => Arc::new(ec2::Ec2::open(place).await?),
+        ProviderKind::Local => Arc::new(local::Local::new(config)),
+        ProviderKind::Gcp => return Err(unbuilt("Google Cloud")),
+    })
+}
+
+#[async_trait]
+pub trait Provider: Send + Sync {
+    fn place(&self) -> &Place;
+
+    /// Who the caller is, fit for a label.
+    async fn owner(&self) -> Result<String>;
+
+    /// How often a cluster may be polled while its nodes change state.
+    fn poll_interval(&self) -> Duration;
+
+    /// Whether the provider itself gives all nodes the same home folder.
+    fn shares_home(&self) -> bool {
+        false
+    }
+
+    /// The nodes of one cluster or of all, recently ended ones included.
+    async fn observe(&self, cluster: Option<&str>) -> Result<Vec<Node>>;
+
+    /// What a cluster has besides nodes.
+    async fn resources(&self, cluster: Option<&str>) -> Result<Vec<Resource>>;
+
+    /// Makes every check that can fail for free, and changes nothing.
+    async fn survey(&self, template: &Template) -> Result<Box<dyn Site>>;
+
+    async fn label(&self, nodes: &[Node], key: &str, value: &str) -> Result<()>;
+
+    /// Boots stopped nodes.
+    async fn wake(&self, nodes: &[Node]) -> Result<()>;
+
+    async fn terminate(&self, nodes: &[Node]) -> Result<()>;
+
+    async fn remove(&self, resource: &Resource) -> Result<Removal>;
+}
+
+/// A place, surveyed for one template.
+#[async_trait]
+pub trait Site: Send + Sync {
+    fn survey(&self) -> &Survey;
+
+    /// Slow work that costs nothing and is safe to abandon.
+    async fn warm_up(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes what the nodes share, or adopts it. With `exclusive`, no node is using it yet.
+    async fn prepare(&self, labels: &Labels, ports: &[Port], exclusive: bool) -> Result<()>;
+
+    /// What `prepare` made, which a listing may not show yet.
+    fn made(&self) -> Vec<Resource>;
+
+    /// Tries one rung, for all of the nodes or none.
+    async fn launch(&self, launch: &Launch<'_>) -> Result<Vec<Node>, LaunchError>;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// One list for each of the template's pools, in no order.
+    pub offers: Vec<Vec<Offer>>,
+    /// What else the user should know before launch.
+    pub notes: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+/// One way to rent a node: a rung of the ladder.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Offer {
+    pub market: Market,
+    pub zone: String,
+    pub instance_type: String,
+    /// The type's place in the user's list. Types that gcluster chose all have the same.
+    pub preference: usize,
+    pub vcpus: u32,
+    pub gpus: GpuSet,
+    /// Dollars an hour, if known.
+    pub price: Option<f64>,
+    /// Never above the real price: it ranks the offers whose price is unknown.
+    pub floor: f64,
+    /// The account's limit that this offer counts against.
+    pub quota: String,
+    pub image: String,
+}
+
+pub struct Launch<'a> {
+    pub pool: usize,
+    pub first: u32,
+    pub count: u32,
+    pub offer: &'a Offer,
+    pub labels: Labels,
+    pub boot: &'a Boot,
+}
+
+#[derive(Debug)]
+pub enum LaunchError {
+    /// This rung will not do, but another may.
+    Refused(String),
+    /// No rung that counts against the same quota will do.
+    Quota(Error),
+    Fatal(Error),
+}
+
+impl From<Error> for LaunchError {
+    fn from(error: Error) -> Self {
+        Self::Fatal(error)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Resource {
+    /// Such as "security group".
+    pub kind: &'static str,
+    pub id: String,
+    pub labels: Labels,
+    /// It can make nodes, so it goes before they do. All else goes after.
+    pub launches_nodes: bool,
+}
+
+impl Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.id)
+    }
+}
+
+pub enum Removal {
+    Done,
+    /// Try again soon.
+    InUse,
+}

@@ -1,0 +1,150 @@
+//! A node as its provider reports it.
+
+use std::fmt::{self, Display};
+use std::net::{IpAddr, SocketAddr};
+
+use serde::{Serialize, Serializer};
+
+use super::labels::{self, Labels};
+use crate::names;
+use crate::ssh::{HostKey, Target};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeState {
+    Pending,
+    Running,
+    Stopping,
+    Stopped,
+    Ending,
+    Gone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Market {
+    Spot,
+    OnDemand,
+    Local,
+}
+
+impl Display for NodeState {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Pending => "pending",
+            Self::Running => "running",
+            Self::Stopping => "stopping",
+            Self::Stopped => "stopped",
+            Self::Ending => "shutting-down",
+            Self::Gone => "terminated",
+        })
+    }
+}
+
+impl Display for Market {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Spot => "spot",
+            Self::OnDemand => "on-demand",
+            Self::Local => "local",
+        })
+    }
+}
+
+impl Serialize for Market {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// The GPUs of one node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GpuSet {
+    pub count: u32,
+    pub model: String,
+    pub stand_in: bool,
+}
+
+impl GpuSet {
+    pub fn label(&self, labels: Labels) -> Labels {
+        let labels = labels.with(labels::GPUS, self.count).with(labels::GPU_MODEL, labels::fit(&self.model));
+        if self.stand_in { labels.with(labels::STAND_IN, true) } else { labels }
+    }
+}
+
+impl Display for GpuSet {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self { count: 0, .. } => f.write_str("-"),
+            Self { count, model, stand_in: true } => write!(f, "{count} x {model} (stand-in)"),
+            Self { count, model, .. } => write!(f, "{count} x {model}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub id: String,
+    pub launch_index: u32,
+    pub instance_type: String,
+    pub market: Market,
+    pub zone: String,
+    pub state: NodeState,
+    /// Why the node stopped or ended.
+    pub reason: Option<String>,
+    pub public_ip: Option<IpAddr>,
+    pub private_ip: Option<IpAddr>,
+    /// Where this machine finds the node's sshd.
+    pub ssh: Option<SocketAddr>,
+    pub labels: Labels,
+}
+
+impl Node {
+    pub fn label(&self, key: &str) -> &str {
+        self.labels.get(key).unwrap_or_default()
+    }
+
+    pub fn cluster(&self) -> &str {
+        self.label(labels::CLUSTER)
+    }
+
+    pub fn number(&self) -> u32 {
+        let first: u32 = self.label(labels::FIRST_NODE).parse().unwrap_or_default();
+        first.saturating_add(self.launch_index)
+    }
+
+    pub fn name(&self) -> String {
+        names::node(self.number())
+    }
+
+    pub fn is_master(&self) -> bool {
+        self.number() == names::MASTER
+    }
+
+    /// Neither gone nor going.
+    pub fn is_alive(&self) -> bool {
+        !matches!(self.state, NodeState::Ending | NodeState::Gone)
+    }
+
+    pub fn was_checked(&self) -> bool {
+        self.labels.get(labels::READY).is_some()
+    }
+
+    pub fn gpus(&self) -> GpuSet {
+        GpuSet {
+            count: self.label(labels::GPUS).parse().unwrap_or_default(),
+            model: self.label(labels::GPU_MODEL).to_uppercase(),
+            stand_in: self.labels.get(labels::STAND_IN).is_some(),
+        }
+    }
+
+    /// Anything on the node could have read the boot key, so it counts only until the node is checked.
+    pub fn host_keys(&self) -> Vec<HostKey> {
+        let trusted =
+            |key: &str| key.starts_with(labels::HOST_KEY) || (key == labels::BOOT_KEY && !self.was_checked());
+        let entries = self.labels.0.iter().filter(|(key, _)| trusted(key));
+        entries.filter_map(|(_, value)| HostKey::from_label(value)).collect()
+    }
+
+    pub fn ssh_target(&self, user: &str) -> Option<Target> {
+        Some(Target { address: self.ssh?, user: user.to_owned(), host_keys: self.host_keys() })
+    }
+}

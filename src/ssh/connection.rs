@@ -1,0 +1,172 @@
+//! One authenticated connection to a node whose host key has been verified.
+
+use std::borrow::Cow;
+use std::fmt::{self, Display};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use russh::client::{self, Handle, Msg};
+use russh::keys::agent::client::AgentClient;
+use russh::keys::{Algorithm, HashAlg, PrivateKeyWithHashAlg, PublicKeyOrCertificate};
+use russh::{Channel, ChannelMsg, Preferred, Sig};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::lines::Lines;
+use super::{HostKey, LoginKey};
+use crate::error::{Context, Error, Result};
+
+const HANDSHAKE: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub address: SocketAddr,
+    pub user: String,
+    pub host_keys: Vec<HostKey>,
+}
+
+#[derive(Debug)]
+pub enum ConnectError {
+    Unreachable(String),
+    Handshake(String),
+    WrongHostKey(String),
+    Rejected(String),
+}
+
+impl Display for ConnectError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Unreachable(cause) | Self::Handshake(cause) => f.write_str(cause),
+            Self::WrongHostKey(shown) => write!(f, "WRONG HOST KEY {shown}; nothing was sent to it"),
+            Self::Rejected(user) => write!(f, "sshd refused the key for the user {user}"),
+        }
+    }
+}
+
+impl From<russh::Error> for ConnectError {
+    fn from(error: russh::Error) -> Self {
+        Self::Handshake(format!("the SSH handshake failed: {error}"))
+    }
+}
+
+struct Pinned(Vec<HostKey>);
+
+impl client::Handler for Pinned {
+    type Error = ConnectError;
+
+    async fn check_server_key(&mut self, shown: &PublicKeyOrCertificate) -> Result<bool, ConnectError> {
+        match shown {
+            PublicKeyOrCertificate::PublicKey { key, .. } if self.0.iter().any(|pin| pin.matches(key)) => {
+                Ok(true)
+            }
+            PublicKeyOrCertificate::PublicKey { key, .. } => {
+                Err(ConnectError::WrongHostKey(key.fingerprint(HashAlg::Sha256).to_string()))
+            }
+            PublicKeyOrCertificate::Certificate(_) => {
+                Err(ConnectError::WrongHostKey("(a certificate)".into()))
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stream {
+    Out,
+    Err,
+}
+
+pub struct Connection(Handle<Pinned>);
+
+impl Connection {
+    pub async fn open(target: &Target, key: &LoginKey, dial: Duration) -> Result<Self, ConnectError> {
+        let address = target.address;
+        let socket = timeout(dial, TcpStream::connect(address))
+            .await
+            .map_err(|_| ConnectError::Unreachable(format!("{address} does not answer")))?
+            .map_err(|cause| ConnectError::Unreachable(format!("{address}: {cause}")))?;
+        let _ = socket.set_nodelay(true);
+        timeout(HANDSHAKE, Self::log_in(socket, target, key)).await.unwrap_or_else(|_| {
+            Err(ConnectError::Handshake(format!("{address} takes the connection but does not speak SSH")))
+        })
+    }
+
+    async fn log_in(socket: TcpStream, target: &Target, key: &LoginKey) -> Result<Self, ConnectError> {
+        let config = client::Config {
+            keepalive_interval: Some(Duration::from_secs(15)),
+            keepalive_max: 6,
+            preferred: Preferred { key: Cow::Borrowed(&[Algorithm::Ed25519]), ..Preferred::default() },
+            ..client::Config::default()
+        };
+        let pinned = Pinned(target.host_keys.clone());
+        let mut handle = client::connect_stream(Arc::new(config), socket, pinned).await?;
+        // With no hash given, RSA signs with SHA-1, which no current server takes.
+        let hash = key.public.algorithm().is_rsa().then_some(HashAlg::Sha512);
+        let outcome = match &key.private {
+            Some((_, private)) => {
+                let private = PrivateKeyWithHashAlg::new(private.clone(), hash);
+                handle.authenticate_publickey(&target.user, private).await?
+            }
+            None => {
+                let failed =
+                    |cause: &dyn Display| ConnectError::Handshake(format!("the SSH agent failed: {cause}"));
+                let mut agent = AgentClient::connect_env().await.map_err(|cause| failed(&cause))?;
+                let login =
+                    handle.authenticate_publickey_with(&target.user, key.public.clone(), hash, &mut agent);
+                login.await.map_err(|cause| failed(&cause))?
+            }
+        };
+        match outcome.success() {
+            true => Ok(Self(handle)),
+            false => Err(ConnectError::Rejected(target.user.clone())),
+        }
+    }
+
+    pub(super) async fn start(&self, command: &str) -> Result<Channel<Msg>> {
+        const WHAT: &str = "cannot open an SSH session";
+        let channel = timeout(HANDSHAKE, self.0.channel_open_session()).await.context(WHAT)?.context(WHAT)?;
+        channel.exec(true, command).await.context(WHAT)?;
+        Ok(channel)
+    }
+
+    /// Runs a command with no input and returns its status. When `stop` ends, it is sent SIGINT.
+    pub async fn run(
+        &self,
+        command: &str,
+        stop: impl Future<Output = ()>,
+        mut each_line: impl FnMut(Stream, &[u8]),
+    ) -> Result<u32> {
+        let mut channel = self.start(command).await?;
+        let _ = channel.eof().await;
+        let (mut out, mut err) = (Lines::default(), Lines::default());
+        let mut status = Err(Error::failed("the connection was lost before the command ended"));
+        let mut stop = std::pin::pin!(stop);
+        loop {
+            let message = tokio::select! {
+                message = channel.wait() => message,
+                () = &mut stop => {
+                    let _ = channel.signal(Sig::INT).await;
+                    // The reply proves that the signal has left this machine.
+                    let _ = timeout(Duration::from_secs(2), self.0.send_ping()).await;
+                    return Err(Error::interrupted());
+                }
+            };
+            match message {
+                Some(ChannelMsg::Data { data }) => out.push(&data, |line| each_line(Stream::Out, line)),
+                Some(ChannelMsg::ExtendedData { data, .. }) => {
+                    err.push(&data, |line| each_line(Stream::Err, line))
+                }
+                Some(ChannelMsg::ExitStatus { exit_status }) => status = Ok(exit_status),
+                Some(ChannelMsg::ExitSignal { signal_name, .. }) => {
+                    status = Err(Error::failed(format!("killed by signal {signal_name:?}")));
+                }
+                Some(ChannelMsg::Failure) => return Err(Error::failed("sshd refused to run the command")),
+                Some(ChannelMsg::Close) | None => break,
+                Some(_) => {}
+            }
+        }
+        out.flush(|line| each_line(Stream::Out, line));
+        err.flush(|line| each_line(Stream::Err, line));
+        status
+    }
+}

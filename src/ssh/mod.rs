@@ -1,0 +1,13 @@
+//! SSH: russh for set-up and `exec`, the user's OpenSSH for logins. Both pin host keys.
+
+mod connection;
+mod host_key;
+mod lines;
+mod login_key;
+pub mod openssh;
+mod shell;
+
+pub use self::connection::{ConnectError, Connection, Stream, Target};
+pub use self::host_key::{HostKey, KeyPair};
+pub use self::login_key::{KeySource, LoginKey};
+pub use self::shell::{RootShell, Script};

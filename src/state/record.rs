@@ -1,0 +1,63 @@
+//! What a cluster was asked to be, with its secrets. The user's machine and the master each keep it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Template;
+use crate::error::{Context, Error, Result};
+use crate::plugin::Plugin;
+use crate::provider::Place;
+use crate::ssh::{KeyPair, KeySource};
+
+const FORMAT: u64 = 1;
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Record {
+    format: u64,
+    pub name: String,
+    pub place: Place,
+    pub template_name: String,
+    pub template: Template,
+    pub plugins: Vec<Plugin>,
+    pub key: KeySource,
+    /// The host key that all nodes share once they are set up.
+    pub host_key: KeyPair,
+    /// The key with which nodes log in to each other.
+    pub cluster_key: KeyPair,
+    /// The secrets that plugins asked for, as `plugin/name`.
+    pub secrets: BTreeMap<String, String>,
+    /// Scripts that each node runs once, before any plugin.
+    pub user_data: Vec<String>,
+}
+
+impl Record {
+    pub fn new(name: &str, place: Place, template_name: &str, template: Template, key: KeySource) -> Self {
+        Self {
+            format: FORMAT,
+            name: name.to_owned(),
+            place,
+            template_name: template_name.to_owned(),
+            template,
+            plugins: Vec::new(),
+            key,
+            host_key: KeyPair::generate(),
+            cluster_key: KeyPair::generate(),
+            secrets: BTreeMap::new(),
+            user_data: Vec::new(),
+        }
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        const DAMAGED: &str = "the cluster's record is damaged";
+        let value: serde_json::Value = serde_json::from_str(text).context(DAMAGED)?;
+        if value["format"].as_u64().is_some_and(|format| format > FORMAT) {
+            return Err(Error::failed("a newer gcluster made this cluster").hint("upgrade gcluster"));
+        }
+        serde_json::from_value(value).context(DAMAGED)
+    }
+
+    pub fn to_json(&self) -> Result<String> {
+        serde_json::to_string_pretty(self).context("cannot write the cluster's record")
+    }
+}

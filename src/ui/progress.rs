@@ -1,0 +1,115 @@
+//! A live line for each node in a terminal; plain lines in a pipe.
+
+use std::cell::RefCell;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+use super::{Volume, printable, status, verbose, volume};
+
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+pub(super) fn above_bars(print: impl FnOnce()) {
+    BARS.suspend(print);
+}
+
+fn is_live() -> bool {
+    volume() == Volume::Normal && !BARS.is_hidden()
+}
+
+fn spinner(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
+    let bar = BARS.add(ProgressBar::new_spinner().with_style(style));
+    bar.enable_steady_tick(Duration::from_millis(120));
+    bar
+}
+
+pub struct Progress {
+    names: Vec<String>,
+    lines: Vec<ProgressBar>,
+}
+
+impl Progress {
+    pub fn new(names: Vec<String>) -> Self {
+        // Where there are more nodes than rows, nodes take turns on them.
+        let rows = usize::from(console::Term::stderr().size().0).saturating_sub(4).max(1);
+        let count = if is_live() { names.len().min(rows) } else { 0 };
+        let lines = (0..count)
+            .map(|_| spinner("{spinner:.cyan} {prefix} {elapsed:>3.dim} {wide_msg:.dim}"))
+            .collect();
+        Self { names, lines }
+    }
+
+    pub fn bar(&self, index: usize) -> Bar {
+        let line = index.checked_rem(self.lines.len()).map(|row| self.lines[row].clone());
+        Bar { name: self.names[index].clone(), line }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.lines.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+pub struct Bar {
+    name: String,
+    line: Option<ProgressBar>,
+}
+
+impl Bar {
+    pub fn step(&self, title: &str) {
+        match &self.line {
+            Some(line) => self.show(line, title),
+            None => status(format!("{}: {title}", self.name)),
+        }
+    }
+
+    pub fn idle(&self) {
+        self.line.iter().for_each(|line| self.show(line, "waiting for the others"));
+    }
+
+    pub fn output(&self, text: &str) {
+        match &self.line {
+            Some(line) => line.set_message(printable(text.rsplit('\r').next().unwrap_or_default())),
+            None => verbose(format!("{}| {text}", self.name)),
+        }
+    }
+
+    fn show(&self, line: &ProgressBar, title: &str) {
+        line.set_prefix(format!("{:<8} {title:<24}", self.name));
+        line.set_message("");
+        line.reset_elapsed();
+    }
+}
+
+/// One line that says what a wait is for.
+pub struct Waiting {
+    line: Option<ProgressBar>,
+    last_said: RefCell<Instant>,
+}
+
+impl Waiting {
+    pub fn new() -> Self {
+        let line = is_live().then(|| spinner("{spinner:.cyan} {elapsed:>3.dim} {wide_msg}"));
+        Self { line, last_said: RefCell::new(Instant::now()) }
+    }
+
+    pub fn set(&self, text: &str) {
+        match &self.line {
+            Some(line) => line.set_message(printable(text)),
+            None if self.last_said.borrow().elapsed() > Duration::from_secs(15) => {
+                self.last_said.replace(Instant::now());
+                status(text);
+            }
+            None => {}
+        }
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        self.line.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
