@@ -220,7 +220,7 @@ async fn fetch(ec2: &Ec2, wanted: &Wanted, zone: Option<&Zone>, window: Range<i6
     }
     let found = match wanted {
         Wanted::Template(machines) => {
-            try_join_all(machines.iter().map(|machines| ec2.candidates(machines))).await?.concat()
+            try_join_all(machines.iter().map(|machines| ec2.likely_types(machines))).await?.concat()
         }
         Wanted::Asked(types, None) => ec2.named_types(types).await?,
         Wanted::Asked(types, Some(gpus)) => {

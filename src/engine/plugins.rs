@@ -90,7 +90,7 @@ fn plugin_script(record: &Record, plugin: &Plugin, task: &Task) -> Script {
         user => user.unwrap_or("root"),
     };
     let mut script = Script::new(&task.script, task.timeout.0)
-        .as_user(user)
+        .run_by(user)
         .with("LIB", node::LIBRARY)
         .with("PLUGIN_DIR", &folder);
     for (path, content) in &plugin.files {

@@ -33,7 +33,7 @@ impl Script {
         Self { text, timeout, user: "root".into(), variables: Vec::new(), files: Vec::new() }
     }
 
-    pub fn as_user(mut self, user: &str) -> Self {
+    pub fn run_by(mut self, user: &str) -> Self {
         user.clone_into(&mut self.user);
         self
     }

@@ -13,17 +13,19 @@ pub struct Panel<'a> {
     pub lines: Vec<(&'a str, &'a Series)>,
 }
 
-impl Panel<'_> {
-    fn top(&self) -> f64 {
-        self.lines.iter().map(|(_, series)| series.max()).fold(0.001, f64::max) * 1.05
-    }
+fn top(lines: &[(&str, &Series)]) -> f64 {
+    lines.iter().map(|(_, series)| series.max()).fold(0.001, f64::max) * 1.05
 }
 
 pub fn sparkline(series: &Series) -> String {
     const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-    let (low, range) = (series.min(), (series.max() - series.min()).max(1e-6));
+    let slices = series.slices(16);
+    let prices = || slices.iter().flatten().copied();
+    let (low, high) = (prices().fold(f64::INFINITY, f64::min), prices().fold(0.0, f64::max));
+    // A price that hardly moves must look flat.
+    let range = (high - low).max(high * 0.2).max(1e-6);
     let level = |price: f64| LEVELS[(((price - low) / range * 7.0).round() as usize).min(7)];
-    series.slices(16).into_iter().map(|price| price.map_or('·', level)).collect()
+    slices.iter().map(|price| price.map_or('·', level)).collect()
 }
 
 /// Seconds from the window's start and price, with a point on each side of every change.
@@ -65,7 +67,7 @@ pub fn terminal(panel: &Panel) -> String {
         0.0,
         (window.end - window.start) as f32,
         0.0,
-        panel.top() as f32,
+        top(lines) as f32,
     );
     let mut chart = chart
         .x_label_format(LabelFormat::Custom(Box::new(move |x| time_label(window.start, x.into()))))
@@ -110,7 +112,7 @@ fn draw(panels: &[Panel], text: &mut String) -> Result<(), Box<dyn std::error::E
             .margin_right(48)
             .x_label_area_size(44)
             .y_label_area_size(72)
-            .build_cartesian_2d(0.0..(window.end - window.start) as f64, 0.0..panel.top())?;
+            .build_cartesian_2d(0.0..(window.end - window.start) as f64, 0.0..top(&panel.lines))?;
         chart
             .configure_mesh()
             .max_light_lines(0)

@@ -72,7 +72,9 @@ impl Ec2Site {
                     .hint("choose another type, `zone`, `subnet` or region"));
             }
             if pool.machines.instance_type.is_empty() {
-                shortlist(&mut types, &shelf);
+                shortlist(&mut types, |machine| {
+                    shelf[&machine.name].values().flatten().copied().reduce(f64::min)
+                });
             }
             facts.push(PoolFacts { pool, types, image });
         }
@@ -132,8 +134,21 @@ async fn caller_if_needed(template: &Template) -> Result<Option<IpNet>> {
 }
 
 impl Ec2 {
+    /// The types that a launch would try, zones aside.
+    pub async fn likely_types(&self, machines: &Machines) -> Result<Vec<MachineType>> {
+        let mut types = self.candidates(machines).await?;
+        if machines.instance_type.is_empty() {
+            let prices = self.spot_prices(&type_names(&types), None, Timestamp::now(), None).await?;
+            shortlist(&mut types, |machine| {
+                let zones = prices.iter().filter(|((name, _), _)| *name == machine.name);
+                zones.filter_map(|(_, changes)| spot::latest(changes)).reduce(f64::min)
+            });
+        }
+        Ok(types)
+    }
+
     /// The types that could serve, before prices are known.
-    pub async fn candidates(&self, machines: &Machines) -> Result<Vec<MachineType>> {
+    async fn candidates(&self, machines: &Machines) -> Result<Vec<MachineType>> {
         let gpus = machines.gpus.as_ref().map(|gpus| Gpus { count: Some(gpus.per_node()), ..gpus.clone() });
         match (&machines.instance_type[..], gpus) {
             ([], None) => self.small_cpu_types().await,
@@ -262,15 +277,12 @@ fn check(template: &Template, pool: &Pool, types: &[MachineType], image: &Ami) -
     Ok(())
 }
 
-fn cheapest(shelf: &Shelf, machine: &MachineType) -> Option<f64> {
-    shelf[&machine.name].values().flatten().copied().min_by(f64::total_cmp)
-}
-
-fn shortlist(types: &mut Vec<MachineType>, shelf: &Shelf) {
-    let price = |machine: &MachineType| cheapest(shelf, machine).unwrap_or(f64::INFINITY);
+/// Keeps the few types worth trying, given each one's lowest spot price.
+fn shortlist(types: &mut Vec<MachineType>, cheapest: impl Fn(&MachineType) -> Option<f64>) {
+    let price = |machine: &MachineType| cheapest(machine).unwrap_or(f64::INFINITY);
     types.sort_by(|a, b| price(a).total_cmp(&price(b)).then(a.vcpus.cmp(&b.vcpus)).then(a.name.cmp(&b.name)));
     types.truncate(SHORTLIST);
-    let ceiling = price(&types[0]) * WIDEST_SPREAD;
+    let ceiling = types.first().map_or(0.0, price) * WIDEST_SPREAD;
     types.retain(|machine| price(machine) <= ceiling);
 }
 

@@ -1,0 +1,90 @@
+# shellcheck shell=bash
+# Builds what the tests run on, in $CACHE. Sourced after host.sh and base.sh; needs root.
+
+SPARK_VERSION=4.0.1
+
+make_venv() {
+    say "installing the Python tools in tests/bed/requirements.txt"
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3 python3-venv
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || die "the tests need Python 3.11 or later"
+    python3 -m venv --clear "$CACHE/venv"
+    "$CACHE/venv/bin/pip" install -q --disable-pip-version-check -r tests/bed/requirements.txt
+}
+
+fetch_spark() {
+    say "downloading the pyspark $1 archive"
+    "$CACHE/venv/bin/pip" download -q --disable-pip-version-check --no-deps -d "$CACHE/spark" "pyspark==$1"
+}
+
+# Java is left out, so that the spark plugin really installs it.
+make_rootfs() {
+    say "making the root of the pretend EC2's nodes"
+    local root=$CACHE/rootfs
+    rm -rf --one-file-system "$root"
+    mkdir "$root"
+    tar -xf "$CACHE/bookworm.tar" -C "$root"
+    printf '#!/bin/sh\nexit 101\n' | install -m 755 /dev/stdin "$root/usr/sbin/policy-rc.d"
+    unshare --mount --net --pid --fork --mount-proc --root "$root" env -i PATH=/usr/sbin:/usr/bin \
+        DEBIAN_FRONTEND=noninteractive sh -c 'apt-get update && apt-get install -y --no-install-recommends "$@"' sh \
+        "${NODE_PACKAGES[@]/default-jre-headless/python3}" >"$CACHE/rootfs.log" 2>&1 || die "see $CACHE/rootfs.log"
+    rm "$root/usr/sbin/policy-rc.d"
+}
+
+dress_rootfs() {
+    rm -rf "$CACHE/rootfs/opt/bed"
+    cp -r tests/bed/image "$CACHE/rootfs/opt/bed"
+    env -i PATH=/usr/sbin:/usr/bin chroot "$CACHE/rootfs" /opt/bed/prepare
+}
+
+prepare_bed() {
+    install_packages iproute2 openssh-client util-linux tmux
+    once venv make_venv "$(<tests/bed/requirements.txt)"
+    once spark fetch_spark $SPARK_VERSION
+    import_base bookworm gcluster-test:debian-12
+    once rootfs make_rootfs "$(<"$CACHE/bookworm.done")"
+    dress_rootfs
+}
+
+# The NFS packages are only offered, so that gcluster really installs them.
+make_vm() {
+    say "making a VM image with cloud-init"
+    local vm=$CACHE/vm mirror
+    mirror=$(debian_mirror)
+    rm -rf --one-file-system "$vm"
+    mkdir "$vm"
+    # shellcheck disable=SC2016 # the hooks run in mmdebstrap's shell
+    mmdebstrap --quiet --variant=apt --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' \
+        --include=systemd,systemd-sysv,dbus,udev,openssh-server,sudo,iproute2,procps,e2fsprogs,netbase \
+        --include=linux-image-cloud-amd64,cloud-init,netplan.io \
+        --customize-hook='mkdir -p "$1/opt/repo/partial"' \
+        --customize-hook='APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get -qq -y --download-only --no-install-recommends \
+            -o APT::Sandbox::User=root -o Dir::Cache::archives="$1/opt/repo" install nfs-kernel-server' \
+        --customize-hook='cd "$1/opt/repo" && rm -r partial lock && apt-ftparchive packages . >Packages' \
+        bookworm "$vm/root" ${mirror:+"$mirror"}
+    echo 'deb [trusted=yes] file:/opt/repo ./' >"$vm/root/etc/apt/sources.list"
+    echo '/dev/vda / ext4 defaults 0 1' >"$vm/root/etc/fstab"
+    echo 'nameserver 127.0.0.1' >"$vm/root/etc/resolv.conf"
+    echo ip-unnamed >"$vm/root/etc/hostname"
+    echo '127.0.0.1 localhost' >"$vm/root/etc/hosts"
+    : >"$vm/root/etc/machine-id"
+    # As on Debian's cloud images, cloud-init rewrites /etc/hosts unless it is told not to.
+    printf '%s\n' 'datasource_list: [NoCloud]' 'locale: false' 'manage_etc_hosts: true' 'growpart: {mode: "off"}' \
+        'apt: {preserve_sources_list: true}' >"$vm/root/etc/cloud/cloud.cfg.d/99-bed.cfg"
+    cp "$vm"/root/boot/vmlinuz-* "$vm/vmlinuz"
+    cp "$vm"/root/boot/initrd.img-* "$vm/initrd"
+    mke2fs -q -t ext4 -d "$vm/root" "$vm/disk.raw" 3G
+    rm -rf --one-file-system "$vm/root"
+}
+
+prepare_slow_tiers() {
+    local release=()
+    # QEMU's packages must all come from one release.
+    [[ $(dpkg-query -W -f '${Version}' qemu-utils 2>/dev/null) != *bpo12* ]] || release=(--target-release=bookworm-backports)
+    if ((${#release[@]})) && ! apt-cache policy | grep bookworm-backports >/dev/null; then
+        echo "deb $(debian_mirror) bookworm-backports main" >/etc/apt/sources.list.d/backports.list
+    fi
+    install_packages "${release[@]}" qemu-system-x86 qemu-utils
+    install_packages genisoimage e2fsprogs git
+    once vm make_vm
+    import_base trixie gcluster-test:debian-13
+}

@@ -1,0 +1,93 @@
+"""What a test can ask of the bed. Each public method is a verb."""
+
+import threading
+from functools import cache
+from typing import Any
+
+import boto3
+
+import catalog
+import faults
+from front import ADMIN, PORT
+from world import Json, World
+
+
+@cache
+def client(region: str) -> Any:
+    keys = {"aws_access_key_id": ADMIN, "aws_secret_access_key": ADMIN}
+    return boto3.client("ec2", region_name=region, endpoint_url=f"http://127.0.0.1:{PORT}", **keys)
+
+
+class Control:
+    def __init__(self, world: World) -> None:
+        self.world = world
+
+    def fault(self, name: str, **options: Any) -> None:
+        with self.world.lock:
+            self.world.faults.append(faults.make(name, **options))
+
+    def clear(self) -> int:
+        """Drops all faults, and returns how many calls they hit."""
+        with self.world.lock:
+            fired = sum(fault.fired for fault in self.world.faults)
+            self.world.faults.clear()
+        return fired
+
+    def held(self) -> int:
+        return self.world.held
+
+    def release(self) -> None:
+        released, self.world.released, self.world.held = self.world.released, threading.Event(), 0
+        released.set()
+
+    def serve(self, path: str, **content: str) -> None:
+        """Takes `text` or `file`."""
+        self.world.files[path] = content
+
+    def calls(self) -> list[Json]:
+        return self.world.calls
+
+    def errors(self) -> list[str]:
+        return self.world.errors
+
+    def ec2(self, action: str, region: str = catalog.REGIONS[0], **parameters: Any) -> Json:
+        """Calls the API as boto3 spells it, as someone else in the account would."""
+        return getattr(client(region), action)(**parameters)
+
+    def price(self, kind: str, zone: str) -> Json:
+        spot = {"average": catalog.average(kind, zone), "current": catalog.current(kind, zone)}
+        return spot | {"on_demand": catalog.on_demand(kind)}
+
+    def run(self, id: str, script: str) -> Json:
+        result = self.world.nodes[id].run(script)
+        return {"status": result.returncode, "stdout": result.stdout, "stderr": result.stderr}
+
+    def console(self, id: str) -> str:
+        return self.world.nodes[id].read("console.log")
+
+    def reclaim(self, id: str) -> None:
+        with self.world.lock:
+            self.world.reclaim(next(instance for instance in self.world.instances() if instance.id == id))
+
+    def instances(self) -> list[Json]:
+        with self.world.lock:
+            return [
+                {
+                    "id": it.id, "state": it.state, "type": it.instance_type, "zone": it.availability_zone,
+                    "spot": it.lifecycle == "spot", "image": it.image_id, "public_ip": it.public_ip,
+                    "reason": it.state_reason.code, "tags": {tag["key"]: tag["value"] for tag in it.get_tags()},
+                    "logins": self.world.nodes[it.id].logins(), "boots": self.world.nodes[it.id].boots,
+                    "sshd_starts": len(self.world.nodes[it.id].read("sshd-up").split()),
+                }
+                for it in self.world.instances()
+            ]  # fmt: skip
+
+    def leaks(self) -> list[str]:
+        """All that the account has and did not have at first."""
+        with self.world.lock:
+            found = [it.id for it in self.world.instances() if it.state != "terminated"]
+            found += [it.id for it in self.world.spot_requests() if it.state in ("open", "active", "disabled")]
+            found += [group.id for group in self.world.groups() if group.name != "default"]
+            for ec2 in self.world.backends.values():
+                found += [*ec2.key_pairs, *ec2.volumes, *ec2.enis, *ec2.launch_templates]
+            return found

@@ -1,0 +1,66 @@
+"""The faults that a test can inject. An empty string matches everything."""
+
+from dataclasses import dataclass
+from typing import Any
+
+# Of the calls that match `action` (a name, or "write" for any that changes something), a wire fault
+# passes over `skip` and then hits `count`, one in `every`.
+WIRE = {"action": "", "skip": 0, "count": 10**6, "every": 1}
+
+KNOWN: dict[str, dict[str, Any]] = {
+    # The call is refused; with `after`, only once it has taken effect.
+    "error": WIRE | {"code": "InternalError", "after": False},
+    # The call works, and the connection closes with no reply.
+    "lost-reply": WIRE | {"count": 1},
+    # The call waits, before or after it takes effect, until the test releases it.
+    "hold": WIRE | {"count": 1, "after": False},
+    # A pool holds `room` instances.
+    "no-capacity": {"type": "", "zone": "", "market": "", "region": "", "room": 0},
+    "quota": {"family": "", "market": "", "region": "", "vcpus": 0},
+    # New instances and groups are unknown and unlisted for a while.
+    "lag": {"seconds": 3.0},
+    # Listings start with an empty page that has a token.
+    "pages": {"size": 2},
+    "slow-shutdown": {"seconds": 3.0},
+    # Nodes count from 1 in launch order; 0 is every node.
+    "missing-gpu": {"node": 1},
+    "die-pending": {"node": 1},
+    # Runs as root at each boot, after the user data and before sshd.
+    "boot-script": {"node": 0, "script": ""},
+}
+
+
+@dataclass
+class Fault:
+    name: str
+    options: dict[str, Any]
+    seen: int = 0
+    fired: int = 0
+
+    def __getitem__(self, key: str) -> Any:
+        return self.options[key]
+
+    def matches(self, name: str, **facts: object) -> bool:
+        return self.name == name and all(self[key] in ("", 0, value) for key, value in facts.items())
+
+    def hits(self, action: str) -> bool:
+        """Counts a call against a wire fault."""
+        wanted = self.options.get("action")
+        if wanted not in ("", action) and not (wanted == "write" and is_write(action)):
+            return False
+        self.seen += 1
+        turn = self.seen - 1 - self["skip"]
+        if turn < 0 or turn % self["every"] or self.fired >= self["count"]:
+            return False
+        self.fired += 1
+        return True
+
+
+def is_write(action: str) -> bool:
+    return not action.startswith(("Describe", "Get", "List"))
+
+
+def make(name: str, **options: Any) -> Fault:
+    if unknown := set(options) - set(KNOWN[name]):
+        raise ValueError(f"{name} does not take {sorted(unknown)}")
+    return Fault(name, KNOWN[name] | options)

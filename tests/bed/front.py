@@ -1,0 +1,132 @@
+"""The HTTP front of moto: the call log, faults on the wire, and plain files."""
+
+import json
+import re
+import shutil
+import socketserver
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+from werkzeug.test import Client
+
+import services
+from faults import Fault, is_write
+from net import ROUTER
+from sandbox import hurry
+from world import Json, World
+
+PORT = 4566
+# The test's own calls use this access key, and are neither logged nor faulted.
+ADMIN = "bed-admin"
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    world: World
+    moto: Client
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+    def send_head(self, status: int, length: int) -> None:
+        self.send_response_only(status)
+        self.send_header("Content-Length", str(length))
+        self.end_headers()
+
+    def do_HEAD(self) -> None:
+        self.send_head(200 if urlsplit(self.path).path in self.world.files else 404, 0)
+
+    def do_GET(self) -> None:
+        path = urlsplit(self.path).path
+        self.world.calls.append({"action": f"Get {path}", "from": self.client_address[0]})
+        match self.world.files.get(path):
+            case {"text": text}:
+                self.send_head(200, len(text.encode()))
+                self.wfile.write(text.encode())
+            case {"file": name}:
+                self.send_head(200, Path(name).stat().st_size)
+                with open(name, "rb") as file:
+                    shutil.copyfileobj(file, self.wfile)
+            case _:
+                self.send_head(404, 0)
+
+    def do_POST(self) -> None:
+        body = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
+        scope = re.search(r"Credential=([^/]+)/\d+/([\w-]+)/([\w-]+)/", self.headers.get("Authorization", ""))
+        if len(body) < length or not scope:
+            raise ConnectionError("the client died in mid-request")
+        if target := self.headers.get("X-Amz-Target"):
+            action, request = target.rpartition(".")[2], json.loads(body)
+        else:
+            request = dict(parse_qsl(body.decode(), keep_blank_values=True))
+            action = request["Action"]
+        call = {"action": action, "key": scope[1], "region": scope[2], "service": scope[3], "request": request}
+        with self.world.lock:
+            hits = [fault for fault in self.world.faults if scope[1] != ADMIN and fault.hits(action)]
+        faults = {(fault.name, fault.options.get("after", True)): fault for fault in hits}
+
+        self.hold(faults.get(("hold", False)))
+        with self.world.lock:
+            refused = faults.get(("error", False))
+            status, reply = self.refuse(call, refused) if refused else self.answer(call, body)
+            if failed := faults.get(("error", True)):
+                status, reply = self.refuse(call, failed)
+            found = re.search(rb'<Code>(.*?)<|"__type": ?"(.*?)"', reply) if status >= 400 else None
+            call["error"] = found and (found[1] or found[2]).decode()
+            if is_write(action):
+                self.world.sync()
+            if scope[1] != ADMIN:
+                self.world.calls.append(call)
+        self.hold(faults.get(("hold", True)))
+        if ("lost-reply", True) in faults:
+            self.close_connection = True
+        else:
+            self.send_head(services.STATUS.get(call["error"], status), len(reply))
+            self.wfile.write(reply)
+
+    def hold(self, fault: Fault | None) -> None:
+        if fault:
+            released = self.world.released
+            self.world.held += 1
+            released.wait()
+
+    def refuse(self, call: Json, fault: Fault) -> services.Reply:
+        return services.refusal(call["service"], fault["code"], "The test injected this failure.")
+
+    def answer(self, call: Json, body: bytes) -> services.Reply:
+        try:
+            if reply := services.answer(self.world, call["service"], call["region"], call["key"], call["request"]):
+                return reply
+            response = self.moto.post(self.path, headers=list(self.headers.items()), data=body)
+            return response.status_code, response.get_data()
+        except Exception as error:
+            self.world.errors.append(f"{call['action']} is not emulated: {error!r}")
+            return services.refusal(call["service"], "BedUnsupported", "The bed could not answer.")
+
+
+class Server(socketserver.ThreadingTCPServer):
+    request_queue_size = 512
+    daemon_threads = True
+
+    def serve_forever(self, poll_interval: float = 0.5) -> None:
+        hurry()
+        super().serve_forever(poll_interval)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), ConnectionError):  # a client may hang up
+            super().handle_error(request, client_address)
+
+
+def start(world: World) -> None:
+    Handler.world = world
+    Handler.moto = Client(DomainDispatcherApplication(create_backend_app), use_cookies=False)
+    with world.network.inside_vpc():
+        for_nodes = Server((ROUTER, PORT), Handler)
+    for server in Server(("127.0.0.1", PORT), Handler), for_nodes:
+        threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -1,0 +1,52 @@
+"""The closed network: the command, the VPC's router and bridge, and the nodes.
+
+Addresses outside the VPC come from the ranges reserved for documentation.
+"""
+
+import contextlib
+import itertools
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from sandbox import NEWNET, libc
+
+ROUTER, CLIENT = "192.0.2.1", "192.0.2.2"
+PUBLIC_IPS = itertools.cycle(f"{net}.{n}" for net in ("203.0.113", "198.51.100") for n in range(1, 255))
+
+
+def ip(*commands: str) -> None:
+    subprocess.run(["ip", "-batch", "-"], input="\n".join(commands) + "\n", text=True, check=True)
+
+
+class Network:
+    def __init__(self, work: Path) -> None:
+        self.vpc = work / "vpc"
+        self.vpc.touch()
+        subprocess.run(["unshare", f"--net={self.vpc}", "true"], check=True)
+        up = ("link set lo up", "link set wan up")
+        ip(f"link add wan type veth peer name wan netns {self.vpc}", *up, f"address add {CLIENT}/30 dev wan")
+        with self.inside_vpc():
+            ip(*up, f"address add {ROUTER}/30 dev wan")
+            ip("link add br0 address 02:00:00:00:00:01 type bridge", "link set br0 up")
+            for name, value in ("ip_forward", 1), ("conf/all/send_redirects", 0), ("conf/br0/send_redirects", 0):
+                Path("/proc/sys/net/ipv4", name).write_text(str(value))
+
+    @contextlib.contextmanager
+    def inside_vpc(self) -> Iterator[None]:
+        with open("/proc/thread-self/ns/net") as home, self.vpc.open() as vpc:
+            libc("setns", vpc.fileno(), NEWNET)
+            try:
+                yield
+            finally:
+                libc("setns", home.fileno(), NEWNET)
+
+    def route(self, changes: dict[str, str | None]) -> None:
+        """Sends each address to the node with the given private address, or drops it silently."""
+        ip(*(f"route replace {address} via {ROUTER}" for address in changes))
+        routes = [
+            f"route replace {address} via {node} dev br0 onlink" if node else f"route replace blackhole {address}"
+            for address, node in changes.items()
+        ]
+        with self.inside_vpc():
+            ip(*routes)

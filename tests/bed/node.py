@@ -1,0 +1,100 @@
+"""One instance's machine: systemd in its own namespaces, on an overlay of the image."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+import userdata
+from net import CLIENT
+
+BOOT = Path(__file__).with_name("node-boot")
+
+
+@dataclass
+class Boot:
+    instance_id: str
+    user_data: bytes
+    scripts: list[str]
+    vpc: Path
+    private: str  # with its prefix length
+    public: list[str]
+
+
+class Node:
+    def __init__(self, folder: Path, number: int, cgroups: list[Path], cache: Path) -> None:
+        self.folder, self.number, self.cgroups, self.cache = folder, number, cgroups, cache
+        self.seed = folder / "seed"  # the node's /var/lib/bed
+        self.seed.mkdir(parents=True)
+        self.process: subprocess.Popen[bytes] | None = None
+        self.starter: threading.Thread | None = None
+        self.boots = 0
+
+    @property
+    def on(self) -> bool:
+        return self.starter is not None
+
+    def read(self, name: str) -> str:
+        path = self.seed / name
+        return path.read_text(errors="replace") if path.exists() else ""
+
+    def start(self, boot: Boot) -> None:
+        self.boots += 1
+        self.link = f"n{self.number}b{self.boots}"
+        # In the background, so that no API reply waits for a boot.
+        self.starter = threading.Thread(target=self.spawn, args=[self.command(boot)])
+        self.starter.start()
+
+    def command(self, boot: Boot) -> list[str | Path]:
+        script = userdata.interpret(boot.user_data, f"ip-{self.number}", boot.instance_id, self.boots == 1)
+        (self.seed / "early.sh").write_text("\n".join([*script, *boot.scripts, ""]))
+        self.cgroup = self.cgroups[0] / self.link
+        self.cgroup.mkdir()
+        join = "".join(f"echo 0 >{group}/cgroup.procs; " for group in [self.cgroup, *self.cgroups[1:]])
+        unshare = ["unshare", "--net", "--mount", "--uts", "--ipc", "--cgroup", "--pid", "--kill-child"]
+        arguments = [self.cache / "rootfs", boot.vpc, self.link, boot.private, *boot.public]
+        return ["sh", "-ec", join + 'exec "$@"', "sh", *unshare, BOOT, *arguments]
+
+    def spawn(self, command: list[str | Path]) -> None:
+        os.setpriority(os.PRIO_PROCESS, 0, 0)  # this thread's; the API's threads run above normal
+        with (self.seed / "console.log").open("ab") as console:
+            self.process = subprocess.Popen(
+                command, env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}, cwd=self.folder,
+                stdin=subprocess.DEVNULL, stdout=console, stderr=console, start_new_session=True,
+            )  # fmt: skip
+
+    def pid(self) -> int | None:
+        """The node's init, while the node is on."""
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            return int((self.folder / "pid").read_text())
+        return None
+
+    def kill(self) -> None:
+        if self.starter:
+            self.starter.join()
+        if self.process and self.process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                if pid := self.pid():
+                    os.kill(pid, signal.SIGKILL)
+            os.killpg(self.process.pid, signal.SIGKILL)
+        (self.folder / "pid").unlink(missing_ok=True)
+        self.process = self.starter = None
+
+    def run(self, script: str) -> subprocess.CompletedProcess[str]:
+        """As root, without SSH."""
+        groups = [self.cgroup / "init.scope", *self.cgroups[1:]]
+        join = "".join(f"echo 0 >{group}/cgroup.procs; " for group in groups)
+        enter = ["nsenter", "-t", str(self.pid()), "--all", "setpriv", "--bounding-set", "-sys_module,-sys_time,-sys_rawio"]
+        command = ["sh", "-ec", join + 'exec "$@"', "sh", *enter, "bash", "-c", script]
+        environment = {"HOME": "/root", "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"}
+        return subprocess.run(
+            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=300
+        )
+
+    def logins(self) -> int:
+        """By the command under test."""
+        return re.findall(r"^Accepted \S+ for \S+ from (\S+)", self.read("sshd.log"), re.MULTILINE).count(CLIENT)

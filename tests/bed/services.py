@@ -1,0 +1,60 @@
+"""The services that moto lacks, and IAM's verdict on a call."""
+
+import json
+from typing import Any
+
+import catalog
+from world import Json, World
+
+Reply = tuple[int, bytes]
+STATUS = {
+    "InsufficientInstanceCapacity": 500, "InternalError": 500, "RequestLimitExceeded": 503, "Unavailable": 503,
+    "DryRunOperation": 412, "UnauthorizedOperation": 403, "AuthFailure": 401,
+}  # fmt: skip
+PRICING_FILTERS = {
+    "operatingSystem": "Linux", "tenancy": "Shared", "preInstalledSw": "NA", "capacitystatus": "Used",
+    "marketoption": "OnDemand",
+}  # fmt: skip
+
+
+def refusal(service: str, code: str, message: str) -> Reply:
+    error = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
+    body = {
+        "ec2": f"<Response><Errors>{error}</Errors></Response>",
+        "sts": f"<ErrorResponse>{error}</ErrorResponse>",
+    }.get(service) or json.dumps({"__type": code, "message": message})
+    return STATUS.get(code, 400), body.encode()
+
+
+def identity(access_key: str) -> Reply:
+    """Each access key is a user of that name."""
+    result = f"<Arn>arn:aws:iam::123456789012:user/{access_key}</Arn><Account>123456789012</Account>"
+    return 200, (
+        f"<GetCallerIdentityResponse><GetCallerIdentityResult>{result}</GetCallerIdentityResult></GetCallerIdentityResponse>"
+    ).encode()
+
+
+def products(region: str, request: Json) -> Reply:
+    if region not in ("us-east-1", "eu-central-1", "ap-south-1"):
+        return refusal("pricing", "UnknownOperationException", "The Pricing API is not served here.")
+    filters = {it["Field"]: it["Value"] for it in request["Filters"]}
+    price = catalog.on_demand(filters["instanceType"])
+    # Without every filter, other products that cost more come first.
+    prices = [price] if PRICING_FILTERS.items() <= filters.items() and "regionCode" in filters else [3 * price, price]
+    items = [
+        {"terms": {"OnDemand": {"A.B": {"priceDimensions": {"A.B.C": {"pricePerUnit": {"USD": f"{usd:.10f}"}}}}}}}
+        for usd in prices
+    ]
+    return 200, json.dumps({"PriceList": list(map(json.dumps, items))}).encode()
+
+
+def answer(world: World, service: str, region: str, access_key: str, request: Any) -> Reply | None:
+    """None leaves the call to moto."""
+    match service:
+        case "sts":
+            return identity(access_key)
+        case "pricing":
+            return products(region, request)
+        case "ec2" if region not in world.backends:
+            return refusal(service, "AuthFailure", "AWS was not able to validate the provided access credentials")
+    return None

@@ -1,0 +1,47 @@
+"""An instance as a QEMU machine: its own kernel, disks and NFS, and the real cloud-init."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from net import ROUTER
+from node import Boot, Node
+
+
+class Vm(Node):
+    def command(self, boot: Boot) -> list[str | Path]:
+        mac = "02:00:" + ":".join(f"{int(part):02x}" for part in boot.private.split("/")[0].split("."))
+        interface = {
+            "match": {"macaddress": mac},
+            "addresses": [boot.private, *(f"{address}/32" for address in boot.public)],
+            "routes": [{"to": "0.0.0.0/0", "via": ROUTER, "on-link": True}],
+        }
+        files = {
+            "meta-data": json.dumps({"instance-id": boot.instance_id, "local-hostname": f"ip-{self.number}"}).encode(),
+            "network-config": json.dumps({"version": 2, "ethernets": {"eth0": interface}}).encode(),
+            "user-data": boot.user_data,
+        }
+        for name, content in files.items():
+            (self.folder / name).write_bytes(content)
+        image = self.cache / "vm"
+        steps = [["genisoimage", "-quiet", "-o", "seed.iso", "-V", "cidata", "-J", "-r", *files]]
+        if self.boots == 1:
+            steps.append(["qemu-img", "create", "-qf", "qcow2", "-b", image / "disk.raw", "-F", "raw", "root.qcow2"])
+            steps.append(["qemu-img", "create", "-qf", "raw", "store.raw", "256M"])
+        in_vpc = ["nsenter", f"--net={boot.vpc}"]
+        steps.append([*in_vpc, "ip", "tuntap", "add", self.link, "mode", "tap"])
+        steps.append([*in_vpc, "ip", "link", "set", self.link, "master", "br0", "up"])
+        for step in steps:
+            subprocess.run(step, cwd=self.folder, check=True)
+        # Software emulation, since /dev/kvm can exist and still not work. QEMU cannot name an NVMe
+        # disk's model, so the instance store is an IDE disk with Amazon's name for it.
+        return [
+            *in_vpc, "qemu-system-x86_64", "-accel", "tcg", "-M", "q35", "-m", "1024", "-nodefaults",
+            "-display", "none", "-serial", "stdio", "-kernel", image / "vmlinuz", "-initrd", image / "initrd",
+            "-append", "root=/dev/vda console=ttyS0 quiet", "-drive", "file=root.qcow2,if=virtio,cache=unsafe",
+            "-drive", "file=seed.iso,if=virtio,format=raw,readonly=on",
+            "-device", "piix3-ide,id=ide0", "-drive", "file=store.raw,if=none,id=store,format=raw",
+            "-device", "ide-hd,bus=ide0.0,drive=store,model=Amazon EC2 NVMe Instance Storage",
+            "-netdev", f"tap,id=n,ifname={self.link},script=no,downscript=no",
+            "-device", f"virtio-net-pci,netdev=n,mac={mac}",
+        ]  # fmt: skip

@@ -1,0 +1,149 @@
+"""Keeps the machines in step with moto's instances."""
+
+import base64
+import signal
+import threading
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+from moto.core import DEFAULT_ACCOUNT_ID
+from moto.ec2.models import ec2_backends
+from moto.ec2.models.instances import Instance, StateReason
+
+import catalog
+import sandbox
+from faults import Fault
+from net import CLIENT, Network
+from node import Boot, Node
+
+STATE_CODES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48, "stopping": 64, "stopped": 80}
+GONE = ("shutting-down", "terminated")
+TRANSITION_SECONDS = 0.3
+Json = dict[str, Any]
+
+
+def set_state(instance: Instance, name: str) -> None:
+    instance._state.name, instance._state.code = name, STATE_CODES[name]
+
+
+class World:
+    def __init__(self, work: Path, cgroups: list[Path], cache: Path, network: Network, machine: type[Node]) -> None:
+        self.work, self.cgroups, self.cache, self.network, self.machine = work, cgroups, cache, network, machine
+        self.backends: Json = {region: ec2_backends[DEFAULT_ACCOUNT_ID][region] for region in catalog.REGIONS}
+        self.lock = threading.RLock()
+        self.faults: list[Fault] = []
+        self.nodes: dict[str, Node] = {}
+        self.born: dict[str, float] = {}
+        self.due: dict[str, tuple[float, str]] = {}  # the next state of instances in transition
+        self.addresses: dict[str, list[str]] = {}
+        self.tokens: dict[Any, Any] = {}
+        self.calls: list[Json] = []
+        self.errors: list[str] = []  # what the bed could not honour; any fails the test
+        self.held = 0
+        self.released = threading.Event()
+        self.files: dict[str, Json] = {"/address": {"text": f"{CLIENT}\n"}}
+        self.policy: Json | None = None
+
+    def fault(self, name: str, **facts: object) -> Fault | None:
+        return next((fault for fault in self.faults if fault.matches(name, **facts)), None)
+
+    def unseen(self) -> set[str]:
+        lag = self.fault("lag")
+        return {name for name, born in self.born.items() if lag and time.time() < born + lag["seconds"]}
+
+    def instances(self) -> list[Instance]:
+        return [instance for ec2 in self.backends.values() for instance in ec2.all_instances()]
+
+    def groups(self) -> list[Any]:
+        return [group for ec2 in self.backends.values() for vpc in ec2.groups.values() for group in vpc.values()]
+
+    def spot_requests(self) -> list[Any]:
+        return [request for ec2 in self.backends.values() for request in ec2.spot_instance_requests.values()]
+
+    def new_node(self, instance: Instance) -> Node:
+        node = self.machine(self.work / instance.id, len(self.nodes) + 1, self.cgroups, self.cache)
+        gpus = [f"{name},{memory},GPU-{uuid.uuid4()}" for name, memory in catalog.gpus(instance.instance_type)]
+        if gpus and self.fault("missing-gpu", node=node.number):
+            gpus[-1] = "missing"
+        (node.seed / "gpus").write_text("\n".join(gpus))
+        return node
+
+    def boot(self, instance: Instance) -> None:
+        node, (private, *public) = self.nodes[instance.id], self.addresses[instance.id]
+        scripts = [fault["script"] for fault in self.faults if fault.matches("boot-script", node=node.number)]
+        private += f"/{instance.nics[0].subnet.cidr.prefixlen}"
+        data = base64.b64decode(str(instance.user_data or ""))
+        node.start(Boot(instance.id, data, scripts, self.network.vpc, private, public))
+
+    def shut_down(self, instance: Instance, terminate: bool, code: str) -> None:
+        ec2 = instance.ec2_backend
+        (ec2.terminate_instances if terminate else ec2.stop_instances)([instance.id])
+        instance.state_reason = StateReason(f"{code}: the instance was shut down", code)
+
+    def reclaim(self, instance: Instance) -> None:
+        request = instance.ec2_backend.spot_instance_requests[instance.spot_instance_request_id]
+        terminate = request.type == "one-time"
+        self.shut_down(instance, terminate, "Server.SpotInstance" + ("Termination" if terminate else "Shutdown"))
+        self.sync()
+
+    def sync(self) -> None:
+        """moto changes state at once; this gives each change its time, and acts on it. Hold the lock."""
+        routes: dict[str, str | None] = {}
+        to_boot = []
+        for instance in self.instances():
+            if instance.id not in self.nodes:
+                self.nodes[instance.id] = self.new_node(instance)
+            node = self.nodes[instance.id]
+            code = node.process and node.process.poll()
+            if code is not None and instance.state in ("pending", "running"):
+                if code == -signal.SIGHUP:  # how the kernel reports a reboot from inside
+                    node.kill()
+                    to_boot.append(instance)
+                    continue
+                if code > 0:
+                    self.errors.append(f"{instance.id} failed to boot: {node.read('console.log')[-500:]}")
+                terminate = instance.instance_initiated_shutdown_behavior == "terminate"
+                self.shut_down(instance, terminate, "Client.InstanceInitiatedShutdown")
+
+            if instance.state == "running" and not node.on:
+                self.addresses[instance.id] = list(filter(None, (instance.private_ip, instance.public_ip)))
+                routes |= dict.fromkeys(self.addresses[instance.id])
+                self.transition(instance, "pending", TRANSITION_SECONDS)
+                to_boot.append(instance)
+            elif instance.state in ("stopped", "terminated") and node.on:
+                node.kill()
+                routes |= dict.fromkeys(self.addresses[instance.id])
+                slow = self.fault("slow-shutdown")
+                interim = "stopping" if instance.state == "stopped" else "shutting-down"
+                self.transition(instance, interim, slow["seconds"] if slow else TRANSITION_SECONDS)
+            elif instance.state in ("running", "stopped", "terminated") and instance.id in self.due:
+                self.due[instance.id] = (0, instance.state)
+
+            if instance.id in self.due and self.due[instance.id][0] <= time.time():
+                set_state(instance, self.due.pop(instance.id)[1])
+                if instance.state == "running" and self.fault("die-pending", node=node.number):
+                    self.shut_down(instance, True, "Server.InsufficientInstanceCapacity")
+                elif instance.state == "running":
+                    routes |= dict.fromkeys(self.addresses[instance.id], instance.private_ip)
+        for request in self.spot_requests():
+            request.refresh()
+        if routes:
+            self.network.route(routes)
+        for instance in to_boot:
+            self.boot(instance)
+
+    def transition(self, instance: Instance, interim: str, seconds: float) -> None:
+        self.due[instance.id] = (time.time() + seconds, instance.state)
+        set_state(instance, interim)
+
+    def keep_in_sync(self) -> None:
+        sandbox.hurry()
+        while True:
+            time.sleep(0.05)
+            with self.lock:
+                try:
+                    self.sync()
+                except Exception as error:
+                    self.errors.append(f"sync: {error!r}")

@@ -1,0 +1,200 @@
+//! A user of a pretend AWS account. `tests/bed/control.py` has the verbs.
+
+use std::cell::RefCell;
+use std::io::{BufRead, BufReader, Write};
+use std::ops::{Deref, DerefMut};
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use super::{ROOT, User, Value, cached, eventually, json};
+
+pub struct Bed {
+    user: User,
+    process: RefCell<(Child, BufReader<ChildStdout>)>,
+}
+
+impl Bed {
+    /// The bed's web server, as both the user and the nodes see it.
+    pub const SERVER: &str = "http://192.0.2.1:4566";
+
+    pub fn new(config: &str) -> Self {
+        Self::start(config, &[])
+    }
+
+    pub fn with_vms(config: &str) -> Self {
+        cached("vm/disk.raw");
+        Self::start(config, &["--vms"])
+    }
+
+    fn start(config: &str, flags: &[&str]) -> Self {
+        let mut command = Command::new(cached("venv/bin/python"));
+        command
+            .arg("-B")
+            .arg(format!("{ROOT}/tests/bed/main.py"))
+            .arg(cached("rootfs").join(".."))
+            .args(flags);
+        command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("HOME", "/nonexistent");
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut user = User::new();
+        user.network = Some(child.id());
+        user.config(config);
+        user.set("AWS_ENDPOINT_URL", "http://127.0.0.1:4566");
+        user.set("GCLUSTER_ADDRESS_URL", "http://127.0.0.1:4566/address");
+        user.set("AWS_ACCESS_KEY_ID", "researcher");
+        user.set("AWS_SECRET_ACCESS_KEY", "not-a-real-secret");
+        user.set("AWS_REGION", "us-east-1");
+        let replies = BufReader::new(child.stdout.take().unwrap());
+        let bed = Self { user, process: RefCell::new((child, replies)) };
+        bed.ask("errors", json!({}));
+        bed
+    }
+
+    #[track_caller]
+    pub fn ask(&self, verb: &str, arguments: Value) -> Value {
+        let (child, replies) = &mut *self.process.borrow_mut();
+        writeln!(child.stdin.as_mut().unwrap(), "{}", json!([verb, arguments])).unwrap();
+        let mut line = String::new();
+        replies.read_line(&mut line).unwrap();
+        let mut reply: Value = serde_json::from_str(&line).expect("the bed died");
+        assert_eq!(reply["error"], Value::Null, "the bed refused {verb}");
+        reply["value"].take()
+    }
+
+    #[track_caller]
+    fn list(&self, verb: &str) -> Vec<Value> {
+        serde_json::from_value(self.ask(verb, json!({}))).unwrap()
+    }
+
+    #[track_caller]
+    pub fn fault(&self, name: &str, mut options: Value) {
+        options["name"] = json!(name);
+        self.ask("fault", options);
+    }
+
+    /// Returns how many calls they hit.
+    pub fn clear_faults(&self) -> u64 {
+        self.ask("clear", json!({})).as_u64().unwrap()
+    }
+
+    pub fn is_holding(&self) -> bool {
+        self.ask("held", json!({})) != 0
+    }
+
+    pub fn await_hold(&self) {
+        eventually("a call is held", || self.is_holding());
+    }
+
+    pub fn release(&self) {
+        self.ask("release", json!({}));
+    }
+
+    pub fn serve(&self, path: &str, text: &str) {
+        self.ask("serve", json!({ "path": path, "text": text }));
+    }
+
+    #[track_caller]
+    pub fn ec2(&self, action: &str, mut parameters: Value) -> Value {
+        parameters["action"] = json!(action);
+        self.ask("ec2", parameters)
+    }
+
+    /// All of them, for an empty `action`.
+    pub fn calls(&self, action: &str) -> Vec<Value> {
+        self.list("calls").into_iter().filter(|call| action.is_empty() || call["action"] == action).collect()
+    }
+
+    /// Each launch request as "market type zone", with the error if there was one.
+    pub fn launches(&self) -> Vec<String> {
+        let subnets = self.ec2("describe_subnets", json!({}));
+        let describe = |call: &Value| {
+            let request = &call["request"];
+            let in_use = |subnet: &&Value| subnet["SubnetId"] == request["NetworkInterface.1.SubnetId"];
+            let zone =
+                subnets["Subnets"].as_array().unwrap().iter().find(in_use).map(|it| &it["AvailabilityZone"]);
+            let market = request["InstanceMarketOptions.MarketType"].as_str().or(Some("on-demand"));
+            let words = [
+                market,
+                request["InstanceType"].as_str(),
+                zone.and_then(Value::as_str),
+                call["error"].as_str(),
+            ];
+            words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+        };
+        self.calls("RunInstances").iter().map(describe).collect()
+    }
+
+    /// In launch order, ended ones included.
+    pub fn instances(&self) -> Vec<Value> {
+        self.list("instances")
+    }
+
+    pub fn running(&self) -> Vec<Value> {
+        self.instances()
+            .into_iter()
+            .filter(|it| it["state"] == "running" || it["state"] == "pending")
+            .collect()
+    }
+
+    pub fn id_of(&self, node: &str) -> String {
+        let listing = self.json("listclusters");
+        let found = listing[0]["nodes"].as_array().unwrap().iter().find(|it| it["name"] == node);
+        found.unwrap()["id"].as_str().unwrap().to_owned()
+    }
+
+    /// Runs a script as root without SSH, and returns what it prints.
+    #[track_caller]
+    pub fn on(&self, id: &str, script: &str) -> String {
+        let result = self.ask("run", json!({ "id": id, "script": script }));
+        assert_eq!(result["status"], 0, "{script}\n{}{}", result["stdout"], result["stderr"]);
+        result["stdout"].as_str().unwrap().to_owned()
+    }
+
+    pub fn reboot(&self, id: &str) {
+        let starts = || self.instances().iter().find(|it| it["id"] == id).unwrap()["sshd_starts"].as_u64();
+        let before = starts();
+        self.ask("run", json!({ "id": id, "script": "systemctl --no-block reboot" }));
+        eventually("the node is back", || starts() > before);
+        self.ask("run", json!({ "id": id, "script": "systemctl is-system-running --wait" }));
+    }
+
+    pub fn leaks(&self) -> Vec<Value> {
+        self.list("leaks")
+    }
+
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        assert_eq!(self.leaks(), Vec::<Value>::new(), "the account is not as it was");
+    }
+
+    #[track_caller]
+    pub fn assert_untouched(&self) {
+        let is_read = |action: &str| action.starts_with("Describe") || action.starts_with("Get");
+        let calls = self.calls("");
+        let writes: Vec<&str> =
+            calls.iter().filter_map(|it| it["action"].as_str()).filter(|it| !is_read(it)).collect();
+        assert_eq!(writes, Vec::<&str>::new());
+    }
+}
+
+impl Deref for Bed {
+    type Target = User;
+
+    fn deref(&self) -> &User {
+        &self.user
+    }
+}
+
+impl DerefMut for Bed {
+    fn deref_mut(&mut self) -> &mut User {
+        &mut self.user
+    }
+}
+
+impl Drop for Bed {
+    fn drop(&mut self) {
+        let errors = if std::thread::panicking() { Vec::new() } else { self.list("errors") };
+        let child = &mut self.process.get_mut().0;
+        drop(child.stdin.take());
+        let _ = child.wait();
+        assert!(errors.is_empty(), "the bed could not honour: {errors:?}");
+    }
+}

@@ -1,0 +1,204 @@
+//! Someone at a shell, with an empty home and no way to reach a real cloud.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use tempfile::{NamedTempFile, TempDir};
+
+use super::{Value, assert_has, eventually};
+
+pub struct User {
+    home: TempDir,
+    pub binary: PathBuf,
+    pub variables: BTreeMap<String, String>,
+    /// A process whose network the user's commands join.
+    pub network: Option<u32>,
+}
+
+impl User {
+    pub fn new() -> Self {
+        // The space and the % must survive being handed to ssh.
+        let home = TempDir::with_prefix("gcluster 100% ").unwrap();
+        let variables = [
+            ("HOME", home.path().to_str().unwrap()),
+            ("PATH", &std::env::var("PATH").unwrap()),
+            ("USER", "tester"),
+            ("LANG", "C.UTF-8"),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+            ("AWS_ENDPOINT_URL", "http://127.0.0.1:9"),
+            ("GCLUSTER_ADDRESS_URL", "http://127.0.0.1:9"),
+            ("DOCKER_HOST", "unix:///nonexistent/docker.sock"),
+        ];
+        let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+        Self { home, binary: env!("CARGO_BIN_EXE_gcluster").into(), variables, network: None }
+    }
+
+    /// The same account, on a machine that has none of this one's files but the config.
+    pub fn elsewhere(&self) -> Self {
+        let mut other = Self::new();
+        let home = other.variables["HOME"].clone();
+        (other.variables, other.network) = (self.variables.clone(), self.network);
+        other.set("HOME", &home);
+        let _ = fs::copy(self.path("gcluster.toml"), other.path("gcluster.toml"));
+        other
+    }
+
+    pub fn set(&mut self, name: &str, value: &str) {
+        self.variables.insert(name.to_owned(), value.to_owned());
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.home.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn config(&self, text: &str) {
+        self.write("gcluster.toml", text);
+    }
+
+    pub fn delete_state(&self) {
+        fs::remove_dir_all(self.path(".local/state")).unwrap();
+    }
+
+    pub fn log(&self, cluster: &str, node: &str) -> String {
+        self.read(&format!(".local/state/gcluster/clusters/{cluster}/logs/{node}.log"))
+    }
+
+    fn launch(&self, program: &str, arguments: &[String]) -> Running {
+        let mut command = Command::new(if self.network.is_some() { "nsenter" } else { program });
+        if let Some(process) = self.network {
+            command.args([&format!("--net=/proc/{process}/ns/net"), program]);
+        }
+        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        command.args(arguments).env_clear().envs(&self.variables).env("GCLUSTER_BIN", &self.binary);
+        command.current_dir(self.home.path()).process_group(0).stdin(Stdio::null());
+        command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        Running { line: arguments.join(" "), child: command.spawn().unwrap(), stdout, stderr }
+    }
+
+    /// `line` is what follows `gcluster`, quoted as for a shell.
+    pub fn spawn(&self, line: &str) -> Running {
+        self.launch(self.binary.to_str().unwrap(), &shlex::split(line).unwrap())
+    }
+
+    pub fn run(&self, line: &str) -> Run {
+        self.spawn(line).wait()
+    }
+
+    /// A bash script in which `gcluster` is the binary.
+    pub fn shell(&self, script: &str) -> Run {
+        let script = format!("set -eo pipefail; gcluster() {{ \"$GCLUSTER_BIN\" \"$@\"; }}\n{script}");
+        self.launch("bash", &["-c".into(), script]).wait()
+    }
+
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> Run {
+        self.run(line).exits(0)
+    }
+
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.ok(&format!("--json {line}")).stdout).unwrap()
+    }
+
+    #[track_caller]
+    pub fn fails(&self, line: &str, code: i32, pieces: &[&str]) -> Run {
+        self.run(line).exits(code).says(pieces)
+    }
+}
+
+pub struct Running {
+    line: String,
+    child: Child,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+}
+
+fn text_of(file: &NamedTempFile) -> String {
+    String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned()
+}
+
+impl Running {
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    #[track_caller]
+    pub fn await_stderr(&mut self, piece: &str) {
+        eventually(piece, || self.has_ended() || text_of(&self.stderr).contains(piece));
+        assert_has(&text_of(&self.stderr), &[piece]);
+    }
+
+    /// To the whole process group, as a terminal does.
+    pub fn signal(&self, signal: rustix::process::Signal) {
+        rustix::process::kill_process_group(rustix::process::Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn wait(mut self) -> Run {
+        let deadline = std::time::Instant::now() + std::time::Duration::from_secs(3600);
+        while !self.has_ended() {
+            assert!(
+                std::time::Instant::now() < deadline,
+                "`{}` hangs:\n{}",
+                self.line,
+                text_of(&self.stderr)
+            );
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+        let code = self.child.wait().unwrap().code();
+        Run { line: self.line.clone(), code, stdout: text_of(&self.stdout), stderr: text_of(&self.stderr) }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+pub struct Run {
+    line: String,
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Run {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(
+            self.code,
+            Some(code),
+            "`{}`\nstdout:\n{}\nstderr:\n{}",
+            self.line,
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, pieces: &[&str]) -> Self {
+        assert_has(&self.stderr, pieces);
+        self
+    }
+
+    #[track_caller]
+    pub fn prints(self, pieces: &[&str]) -> Self {
+        assert_has(&self.stdout, pieces);
+        self
+    }
+}

@@ -1,0 +1,159 @@
+//! The plugin engine, with plugins of the user's own.
+
+use crate::harness::*;
+
+const FOLDERS: &str = "[plugin.app]\npath = 'app'\n";
+
+fn write_plugin(user: &User, name: &str, manifest: &str) {
+    let phases = ["install", "configure", "members", "check"];
+    let tables: String =
+        phases.iter().map(|phase| format!("[phase.{phase}]\nscript = '{phase}.sh'\n")).collect();
+    user.write(&format!("{name}/plugin.toml"), format!("{manifest}\n{tables}"));
+    for phase in phases {
+        user.write(
+            &format!("{name}/{phase}.sh"),
+            format!("echo {name} {phase} ${{GCLUSTER_NODE-}} >>/order\r\n"),
+        );
+    }
+}
+
+#[test]
+fn phases_run_in_order_and_options_arrive_as_text() {
+    let bed = Bed::new(&format!(
+        r#"{PAIR}plugins = ['app', 'hello']
+        [plugin.base]
+        path = 'base'
+        [plugin.hello]
+        run = 'echo "$(whoami) $PWD $GCLUSTER_ROLE $GCLUSTER_GPUS $GCLUSTER_RUNS_JOBS $GCLUSTER_CLUSTER" >hello'
+        on = 'workers'
+        user = 'cluster'
+        {FOLDERS}text = "it's \"$(touch /owned)\" `id`\nsecond line é"
+        names = ['a b', '*']
+        table = {{ a.b = 1, "c d" = "\n" }}"#
+    ));
+    write_plugin(&bed, "base", "");
+    let manifest = "requires = ['base']\nsecrets = ['token']\nports = [{ port = 8888 }]
+        [option]\ntext.type = 'string'\nnames.type = 'list'\ntable.type = 'table'\ncount = { type = 'integer', default = 3 }";
+    write_plugin(&bed, "app", manifest);
+    bed.write("app/data/extra file", "extra");
+    let script = r#"#!/bin/sh
+        printf '%s|' "$GCLUSTER_OPT_TEXT" "$GCLUSTER_OPT_NAMES" "$GCLUSTER_OPT_TABLE" "$GCLUSTER_OPT_COUNT" >/options
+        cat "$GCLUSTER_PLUGIN_DIR/data/extra file" >>/options
+        echo "token $GCLUSTER_SECRET_TOKEN" | tee /token"#;
+    bed.write("app/check.sh", script);
+    let run = bed.ok("start lab --verbose").says(&["master| token [secret]"]);
+
+    let (master, worker) = (bed.id_of("master"), bed.id_of("node001"));
+    let order = "base install\napp install\nbase configure master\nbase members master\napp configure master\n\
+                 app members master\nbase check master\n";
+    assert_eq!(bed.on(&master, "cat /order"), order);
+    let options =
+        "it's \"$(touch /owned)\" `id`\nsecond line é|a b\n*|{\"a.b\":\"1\",\"c d\":\"\\n\"}|3|extra";
+    assert_eq!(bed.on(&worker, "cat /options; ! test -e /owned"), options);
+    assert_eq!(bed.on(&worker, "cat ~gcluster/hello"), "gcluster /home/gcluster worker 1 true lab\n");
+    bed.on(&master, "! test -e ~gcluster/hello");
+    assert!(bed.calls("AuthorizeSecurityGroupIngress")[0]["request"].to_string().contains("8888"));
+
+    let token = bed.on(&master, "cut -c7- /token").trim().to_owned();
+    assert_eq!(token.len(), 64);
+    assert!(!run.stderr.contains(&token) && !bed.log("lab@us-east-1", "master").contains(&token));
+    bed.ok("start lab");
+    assert_eq!(bed.on(&worker, "cut -c7- /token").trim(), token);
+}
+
+#[test]
+fn a_faulty_plugin_is_refused_before_launch() {
+    let user = User::new();
+    for (manifest, settings, pieces) in [
+        (
+            "",
+            "[plugin.sparc]\nversion = '4'",
+            &["[plugin.sparc] is not a built-in", "did you mean `spark`?"][..],
+        ),
+        ("", "[plugin.app]\npath = 'absent'", &["has no plugin.toml"]),
+        ("", "[plugin.app]\nrun = 'x'\non = 'worker'", &["did you mean `workers`?", "gcluster.toml:8"]),
+        ("", "[plugin.app]\nrun = 'x'\nphase = 'drain'", &["does not support the `drain` phase"]),
+        ("", "[plugin.app]\nrun = 'x'\nusr = 'a'", &["no option `usr`", "did you mean `user`?"]),
+        ("requires = ['app']", FOLDERS, &["circle: app -> app"]),
+        ("requires = ['cuda']", FOLDERS, &["no plugin `cuda`, which app requires"]),
+        ("format = 2", FOLDERS, &["upgrade gcluster"]),
+        ("require = []", FOLDERS, &["app/plugin.toml:1", "did you mean `requires`?"]),
+        ("option.n.type = 'integer'", FOLDERS, &["`n` of the plugin app is required"]),
+        (
+            "option.n.type = 'integer'",
+            "[plugin.app]\npath = 'app'\nn = '1'",
+            &["whole number", "gcluster.toml:8"],
+        ),
+        ("option.'a-b'.type = 'string'", FOLDERS, &["cannot name an option"]),
+        ("download.x = { urls = 'u', checksum = 'c' }", FOLDERS, &["`u` that is not declared"]),
+    ] {
+        write_plugin(&user, "app", manifest);
+        user.config(&format!("{PAIR}plugins = ['app']\n{settings}"));
+        user.fails("start lab", 2, pieces);
+    }
+    write_plugin(&user, "app", "");
+    std::fs::remove_file(user.path("app/check.sh")).unwrap();
+    user.fails("start lab", 2, &["has no file \"check.sh\""]);
+    for (option, piece) in [
+        ("verison = '4'", "did you mean `version`?"),
+        ("version = 4.0", "in quotes"),
+        ("checksum = 'abc'", "not a checksum"),
+    ] {
+        user.config(&format!("{PAIR}plugins = ['spark']\n[plugin.spark]\n{option}"));
+        user.fails("start lab", 2, &[piece, "gcluster.toml:7"]);
+    }
+}
+
+#[test]
+fn a_download_is_checked_tries_each_mirror_and_is_fetched_once() {
+    let bed = Bed::new("");
+    write_plugin(
+        &bed,
+        "app",
+        "option.urls.type = 'list'\noption.sum.type = 'string'\ndownload.data = { urls = 'urls', checksum = 'sum' }",
+    );
+    bed.write("app/install.sh", "cp $GCLUSTER_DOWNLOAD_DATA /data");
+    bed.serve("/page", "<html>Moved</html>");
+    bed.serve("/cut", "the whole");
+    bed.serve("/good", "the whole file");
+    bed.serve("/good.sha256", &format!("{}  good\n", sha256(b"the whole file")));
+    let configure = |paths: &[&str]| {
+        let urls: Vec<String> = paths.iter().map(|path| format!("{}/{path}", Bed::SERVER)).collect();
+        bed.config(&format!(
+            "{PAIR}plugins = ['app']\n{FOLDERS}urls = {urls:?}\nsum = '{}/good.sha256'",
+            Bed::SERVER
+        ));
+    };
+    configure(&["absent", "gone?signature=hunter2"]);
+    assert!(!bed.fails("start lab", 2, &["at none of its addresses", "/gone"]).stderr.contains("hunter2"));
+    bed.assert_untouched();
+
+    configure(&["absent", "page", "cut"]);
+    bed.fails(
+        "start lab",
+        1,
+        &["master failed at \"app: download\"", "404", "wrong checksum", "no address gave the right file"],
+    );
+    bed.assert_clean();
+
+    configure(&["absent", "page", "cut", "good?signature=hunter2"]);
+    bed.ok("start lab -s 3");
+    bed.ok("start lab");
+    assert_eq!(bed.ok("exec -- cat /data").stdout.matches("the whole file").count(), 3);
+    assert_eq!(bed.calls("Get /good").len(), 1);
+    assert!(!bed.log("lab@us-east-1", "master").contains("hunter2"));
+}
+
+#[test]
+fn mpi_uses_cores_without_gpus_and_a_master_that_is_told_to_run_jobs() {
+    let bed = Bed::new(&format!("{PAIR}plugins = ['mpi']\nmaster.run_jobs = true"));
+    bed.ok("start lab");
+    let cores = bed.ok("sshmaster -- awk 'NR == 1 { printf $6 }' /etc/gcluster/nodes").stdout;
+    let count = "sshmaster -- 'mpirun hostname | sort | uniq -c | xargs'";
+    assert_eq!(bed.ok(count).stdout, format!("{cores} master 1 node001\n"));
+    assert!(!bed.log("lab@us-east-1", "master").contains("installing"), "the image's MPI was not used");
+    bed.ok("terminate -y");
+    bed.config(&format!("{PAIR}plugins = ['mpi']"));
+    bed.ok("start lab -i c5.large");
+    assert_eq!(bed.ok(count).stdout, format!("{cores} master {cores} node001\n"));
+}

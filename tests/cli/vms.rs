@@ -1,0 +1,38 @@
+//! What needs a kernel of its own: NFS, disks, the real cloud-init and a real reboot.
+
+use crate::harness::*;
+
+#[test]
+#[ignore = "slow: VMs under software emulation"]
+fn the_home_is_shared_by_nfs_and_everything_survives_a_reboot() {
+    let bed = Bed::with_vms(
+        "[cluster.lab]\nsize = 2\ninstance_type = 'm5d.large'\nimage = 'debian-12'\nboot_timeout = '20m'",
+    );
+    bed.ok("start lab");
+    bed.ok("exec -- 'cloud-init status --wait && sudo -n true'");
+    bed.ok("sshmaster -- 'echo from-master >shared'");
+    bed.ok("exec -- 'hostname >/scratch/own'");
+    let script = "hostname; cat shared /scratch/own; findmnt -no FSTYPE ~; findmnt -no LABEL /scratch; flock shared ssh master hostname";
+    let expected = "node001\nfrom-master\nnode001\nnfs4\ngcluster-scratch\nmaster\n";
+    assert_eq!(bed.ok(&format!("sshnode node001 -- '{script}'")).stdout, expected);
+    bed.ok("sshnode node001 -- 'echo from-worker >written'");
+    assert_eq!(bed.ok("sshmaster -- stat -c %U written").stdout, "gcluster\n");
+
+    // With its NFS server down, a worker still lets root and gcluster in.
+    bed.ok("sshmaster -u root -- systemctl stop nfs-server");
+    bed.ok("sshnode node001 -u root -- true");
+    assert_eq!(column(&bed.json("list -s")[0]["nodes"], "ssh"), json!(["up", "up"]));
+    bed.ok("sshmaster -u root -- systemctl start nfs-server");
+
+    for node in ["node001", "master"] {
+        let boot =
+            || bed.run(&format!("sshnode {node} -u root -- cat /proc/sys/kernel/random/boot_id")).stdout;
+        let before = boot();
+        bed.run(&format!("sshnode {node} -u root -- reboot"));
+        eventually("it has rebooted", || ![&before, ""].contains(&boot().as_str()));
+        bed.run(&format!("sshnode {node} -u root -- systemctl is-system-running --wait"));
+    }
+    assert_eq!(bed.ok(&format!("sshnode node001 -- '{script}'")).stdout, expected);
+    bed.ok("terminate -y");
+    bed.assert_clean();
+}
