@@ -203,7 +203,12 @@ class Ec2(moto.ec2.responses.EC2Response):
         ]  # fmt: skip
         return ActionResult({"SpotPriceHistory": sorted(records, key=lambda r: r["Timestamp"], reverse=True)})
 
-    # --- Groups.
+    # --- Networks and groups.
+
+    def create_subnet(self) -> ActionResult:
+        result = super().create_subnet()
+        result.result["Subnet"].default_for_az = False
+        return result
 
     def create_security_group(self) -> ActionResult:
         require(not self.params["GroupName"].startswith("sg-"), "Group names may not be in the format sg-*.")
@@ -228,6 +233,11 @@ def install(world: World) -> None:
     moto.ec2.models.elastic_network_interfaces.random_public_ip = lambda: next(net.PUBLIC_IPS)
     for region, ec2 in world.backends.items():
         parameters = ssm_backends[DEFAULT_ACCOUNT_ID][region]._parameters
+        parameters.latest_amis_loaded = True
+        # All regions' nodes share one bridge, so each region takes its own stretch of addresses.
+        for subnet in ec2.get_default_subnets().values():
+            for _ in range(1000 * catalog.REGIONS.index(region)):
+                next(subnet._subnet_ip_generator)
         for image, (architecture, device, _, path) in catalog.IMAGES.items():
             ec2.amis[image] = Image(
                 ec2, image, name=path, description=path, owner_id="898082745236", owner_alias="amazon", public=True,
