@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use data_encoding::HEXLOWER;
 use sha2::{Digest, Sha256};
 
+use crate::config::Template;
 use crate::error::{Error, Result};
-use crate::provider::{Node, NodeState, Place, labels};
+use crate::money::CutOff;
+use crate::provider::labels::{self, Labels};
+use crate::provider::{Node, NodeState, Place};
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
@@ -19,7 +22,7 @@ pub struct Cluster {
 impl Cluster {
     pub fn new(name: &str, place: &Place, mut nodes: Vec<Node>) -> Self {
         nodes.retain(|node| node.state != NodeState::Gone);
-        nodes.sort_by_key(|node| (node.number(), !node.is_alive()));
+        nodes.sort_by_key(|node| (node.number(), !node.is_alive(), !node.was_checked(), node.launched));
         Self { name: name.to_owned(), place: place.clone(), nodes }
     }
 
@@ -84,4 +87,16 @@ pub fn roll_call<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> String {
     let mut ids: Vec<&str> = nodes.into_iter().map(|node| node.id.as_str()).collect();
     ids.sort_unstable();
     HEXLOWER.encode(&Sha256::digest(ids.join(" "))[..16])
+}
+
+/// Lets a listing show the limits without logging in. Times are in seconds.
+pub fn limit_labels(template: &Template, cut_off: Option<&CutOff>) -> Labels {
+    let or_off = |value: Option<String>| value.unwrap_or_else(|| "off".to_owned());
+    let seconds =
+        |span: Option<crate::config::values::Span>| or_off(span.map(|span| span.0.as_secs().to_string()));
+    Labels::default()
+        .with(labels::IDLE_TIMEOUT, seconds(template.idle_timeout.0))
+        .with(labels::MAX_LIFETIME, seconds(template.max_lifetime))
+        .with(labels::BUDGET, or_off(template.budget.map(|budget| labels::from_dollars(budget.0))))
+        .with(labels::CUT_OFF, or_off(cut_off.map(|cut_off| cut_off.at.to_string())))
 }

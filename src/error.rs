@@ -11,6 +11,10 @@ pub enum Kind {
     /// Something that should be gone is still there.
     Leftover,
     Interrupted,
+    /// No capacity, quota or price here; another region may do.
+    NoRoom,
+    /// Another gcluster is changing the cluster.
+    Locked,
     /// The provider is not set up on this machine at all, so a search may pass it over.
     Unavailable,
 }
@@ -78,7 +82,7 @@ impl Error {
 
     pub fn exit_code(&self) -> u8 {
         match self.kind {
-            Kind::Failed | Kind::Unavailable => 1,
+            Kind::Failed | Kind::NoRoom | Kind::Locked | Kind::Unavailable => 1,
             Kind::Usage => 2,
             Kind::Leftover => 3,
             Kind::Interrupted => 130,

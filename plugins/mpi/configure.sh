@@ -11,7 +11,7 @@ subnet=$(gcluster_subnet)
 # A rank that feeds a GPU wants more than the one core that it would be bound to.
 has_gpus=$(awk '$4 > 0 { found = 1 } END { print found ? "true" : "false" }' "$GCLUSTER_NODES_FILE")
 
-settings_folder() { "$1" --path sysconfdir --parsable | sed -n 's/^path:sysconfdir://p'; }
+settings_folder() { "$1" --path all | sed -n 's/^ *Sysconfdir: //p'; }
 
 settings=("btl_tcp_if_include = $subnet")
 version=$(mpirun --version 2>&1 | sed -nE 's/.*\(Open MPI\) ([0-9]+)\..*/\1/p')

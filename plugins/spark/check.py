@@ -1,4 +1,4 @@
-"""Waits for Spark's workers (`workers`), or is a job that must reach them all (`job`)."""
+"""Waits for Spark's workers (`workers`), says if it has work (`busy`), or is a test job (`job`)."""
 
 from __future__ import annotations
 
@@ -8,24 +8,31 @@ import sys
 import time
 import urllib.request
 from collections.abc import Iterable
+from typing import Any
 
 from settings import workers
 
 PATIENCE_SECONDS = 240
 
 
+def master_status() -> Any:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open("http://master:8080/json/", timeout=10) as reply:
+        return json.load(reply)
+
+
+def say_if_busy() -> None:
+    print("busy" if master_status()["activeapps"] else "idle")
+
+
 def await_workers() -> None:
     missing = wanted = {node.name for node in workers()}
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     deadline = time.monotonic() + PATIENCE_SECONDS
     while time.monotonic() < deadline:
         try:
-            with direct.open("http://master:8080/json/", timeout=10) as reply:
-                status = json.load(reply)
-            missing = wanted - {it["host"] for it in status["workers"] if it["state"] == "ALIVE"}
+            missing = wanted - {it["host"] for it in master_status()["workers"] if it["state"] == "ALIVE"}
             if not missing:
-                print("busy" if status["activeapps"] else "idle")
-                return
+                return say_if_busy()
         except (OSError, ValueError):
             pass
         time.sleep(1)
@@ -67,4 +74,4 @@ def run_job() -> None:
 
 
 if __name__ == "__main__":
-    {"workers": await_workers, "job": run_job}[sys.argv[1]]()
+    {"workers": await_workers, "busy": say_if_busy, "job": run_job}[sys.argv[1]]()

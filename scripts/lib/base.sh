@@ -3,10 +3,10 @@
 
 CACHE=${GCLUSTER_CACHE:-/var/tmp/gcluster-$EUID}
 
-# All that a node may install: the node image's own packages, then the plugins'.
+# All that a node may install: the node image's own packages, the plugins', and tmux for the tests.
 NODE_PACKAGES=(
     systemd systemd-sysv dbus openssh-server sudo iproute2 procps ca-certificates curl
-    openmpi-bin libopenmpi-dev gcc libc6-dev default-jre-headless python3
+    openmpi-bin libopenmpi-dev gcc libc6-dev default-jre-headless python3 tmux
 )
 
 # once NAME FUNCTION [ARGUMENT...]: runs FUNCTION unless it has already run as it now stands.

@@ -1,23 +1,106 @@
 //! What the commands that log in to a running cluster share.
 
 use crate::cluster::Cluster;
-use crate::config::Config;
+use crate::config::values::Source;
+use crate::config::{Config, Lineage, Template};
+use crate::engine::{Dialer, Helm};
 use crate::error::{Context, Error, Result};
-use crate::provider::{Node, NodeState, labels};
-use crate::ssh::{KeySource, LoginKey, Target};
-use crate::state::Folder;
+use crate::find::Found;
+use crate::provider::{Node, NodeState, Provider, labels};
+use crate::ssh::{KeySource, Login, LoginKey, Proxy, Target};
+use crate::state::{Folder, Record};
+use crate::ui;
 
-/// The key that the cluster was started with. `extra` is another place to look for it.
-pub async fn login_key(cluster: &Cluster, config: &Config, extra: Option<KeySource>) -> Result<LoginKey> {
+pub fn local_record(cluster: &Cluster) -> Option<Record> {
+    let record = Folder::of(&cluster.place, &cluster.name).ok()?.record()?;
+    cluster.nodes.iter().any(|node| record.describes(node)).then_some(record)
+}
+
+pub fn is_template_of(name: &str, cluster: &Cluster) -> bool {
+    labels::fit(name) == cluster.label(labels::TEMPLATE)
+}
+
+/// The template that says which proxy to use. A proxy is a command that runs here, so it comes only
+/// from this machine's own files, and never from a node.
+fn own_template(cluster: &Cluster, config: &Config) -> Option<Template> {
+    let name = config.file.cluster.keys().find(|name| config.path.is_some() && is_template_of(name, cluster));
+    let configured = name.and_then(|name| Lineage::of(config, name).ok()?.resolve(&Default::default()).ok());
+    configured.or_else(|| Some(local_record(cluster)?.template)).filter(|_| !cluster.place.is_local())
+}
+
+/// The master's record, with this machine's own key and proxy.
+pub fn with_own_way_in(mut record: Record, cluster: &Cluster, config: &Config) -> Record {
+    (record.template.proxy_jump, record.template.proxy_command) = (None, None);
+    own_template(cluster, config).iter().for_each(|own| record.template.take_way_in(own));
+    record.key = local_record(cluster).map_or(record.key, |local| local.key);
+    (record.place, record.name) = (cluster.place.clone(), cluster.name.clone());
+    record
+}
+
+/// The key that the cluster was started with, and its proxy. `extra` is another place to look for the key.
+pub async fn login(cluster: &Cluster, config: &Config, extra: Option<KeySource>) -> Result<Login> {
     cluster.check_format()?;
-    let recorded = Folder::of(&cluster.place, &cluster.name)?.record().map(|record| record.key);
+    let recorded = local_record(cluster).map(|record| record.key);
     let configured = config.file.key.keys().filter_map(|name| config.key(name).ok());
     let sources: Vec<KeySource> = extra.into_iter().chain(recorded).chain(configured).collect();
-    LoginKey::find(cluster.label(labels::LOGIN_KEY), &sources).await?.ok_or_else(|| {
+    let key = LoginKey::find(cluster.label(labels::LOGIN_KEY), &sources).await?.ok_or_else(|| {
         Error::failed(format!("this machine does not have the key that {} was started with", cluster.name))
             .hint("add that key to your agent with `ssh-add`, or name its file in a [key.NAME] table of the config")
             .hint("the key that gcluster makes is ~/.local/share/gcluster/id_ed25519 on the machine that ran `start`")
-    })
+    })?;
+    Ok(Login { key, proxy: own_template(cluster, config).as_ref().and_then(Proxy::of) })
+}
+
+/// Follows the caller to a new address, if `sources` or else the cluster's `ssh_from` has `auto`.
+/// The old rule may still do, so a failure is only a warning.
+pub async fn admit(provider: &dyn Provider, cluster: &Cluster, sources: Option<&[Source]>) {
+    let as_started = (cluster.label(labels::ADMITS_CALLER) == "true").then_some(&[Source::Auto][..]);
+    let Some(sources) = sources.or(as_started) else { return };
+    match provider.admit(&cluster.name, sources).await {
+        Ok(news) => news.iter().for_each(ui::notice),
+        Err(error) => {
+            ui::warn(format!("cannot check that {} admits this machine: {}", cluster.name, error.message))
+        }
+    }
+}
+
+/// Only someone who has the key gets a way in.
+pub async fn open_way_in(found: &Found, config: &Config) -> Result<Login> {
+    let login = login(&found.cluster, config, None).await?;
+    admit(&*found.provider, &found.cluster, None).await;
+    Ok(login)
+}
+
+/// The record on a running master, with its ledger up to date.
+pub struct Books {
+    pub helm: Helm,
+    pub record: Record,
+    pub dialer: Dialer,
+}
+
+impl Books {
+    pub async fn open(
+        provider: &dyn Provider,
+        cluster: &Cluster,
+        config: &Config,
+        lock: bool,
+    ) -> Result<Self> {
+        let master = cluster.node("master")?;
+        target(master, None)?;
+        let dialer = Dialer::new(login(cluster, config, None).await?, Helm::PATIENCE);
+        admit(provider, cluster, None).await;
+        let (helm, record) = Helm::open(provider, master, &dialer, lock).await?;
+        let record = record.ok_or_else(|| Error::failed("the master has not been set up"))?;
+        let mut record = with_own_way_in(record, cluster, config);
+        record.settle(&provider.observe(Some(&cluster.name)).await?, &helm.witness, provider.now());
+        Ok(Self { helm, record, dialer })
+    }
+
+    /// This machine's copy lets `cost` see the whole past while the master is stopped.
+    pub async fn save(&mut self, cluster: &Cluster) -> Result<()> {
+        self.helm.save(&self.record).await?;
+        Folder::of(&cluster.place, &cluster.name)?.save(&self.record)
+    }
 }
 
 /// As the cluster user, unless another is named.

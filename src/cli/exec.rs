@@ -10,7 +10,7 @@ use super::{Globals, access};
 use crate::engine::Interrupts;
 use crate::error::{Error, Result};
 use crate::provider::Node;
-use crate::ssh::{Connection, LoginKey, Stream};
+use crate::ssh::{Connection, Login, Stream};
 use crate::ui;
 
 /// How much of each stream of each node `--json` keeps.
@@ -37,7 +37,7 @@ pub struct Args {
 struct Job<'a> {
     command: String,
     user: Option<&'a str>,
-    key: LoginKey,
+    login: Login,
     keep_output: bool,
     interrupts: Interrupts,
     output_ended: mpsc::Sender<Result<()>>,
@@ -52,7 +52,8 @@ struct Kept {
 
 pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     let config = globals.lenient_config();
-    let cluster = globals.find(&config, args.name.as_deref(), false).await?.cluster;
+    let found = globals.find(&config, args.name.as_deref(), false).await?;
+    let cluster = &found.cluster;
     let named = args.node.iter().map(|name| Ok(&cluster.node(name)?.id)).collect::<Result<Vec<_>>>()?;
     let is_chosen =
         |node: &&Node| !(args.workers && node.is_master()) && (named.is_empty() || named.contains(&&node.id));
@@ -72,7 +73,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     let job = Job {
         command: access::command_line(&args.command)?.unwrap_or_default(),
         user: args.user.as_deref(),
-        key: access::login_key(&cluster, &config, None).await?,
+        login: access::open_way_in(&found, &config).await?,
         keep_output: globals.json,
         interrupts: Interrupts::catch()?,
         output_ended,
@@ -120,7 +121,7 @@ impl Job<'_> {
         let status = async {
             let target = access::target(node, self.user)?;
             let opening = async {
-                Connection::open(&target, &self.key, Duration::from_secs(15))
+                Connection::open(&target, &self.login, Duration::from_secs(15))
                     .await
                     .map_err(|cause| Error::failed(cause.to_string()))
             };

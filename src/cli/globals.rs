@@ -1,15 +1,18 @@
 //! The flags of every command, and where they send it.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+
+use futures::future::join_all;
 
 use crate::config::file::Layer;
 use crate::config::values::{OneOrMore, ProviderKind, Region};
-use crate::config::{Config, Template};
-use crate::error::{Error, Result};
+use crate::config::{Config, Lineage, Template};
+use crate::error::{self, Error, Result};
 use crate::find::{Found, Query, Search};
 use crate::provider::Place;
 use crate::ui::{self, Volume};
-use crate::{names, state};
+use crate::{names, plugin, state};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -78,6 +81,15 @@ impl Globals {
         }
     }
 
+    /// The named template or the default one, checked with its plugins, and its name.
+    pub fn template(&self, config: &Config, name: Option<&str>) -> Result<(String, Template)> {
+        let name = name.map_or_else(|| config.default_template(), Ok)?;
+        let lineage = Lineage::of(config, name)?;
+        let template = lineage.resolve(&self.layer())?;
+        plugin::load_all(config, &template.plugins, &|error| lineage.at("plugins", error))?;
+        Ok((name.to_owned(), template))
+    }
+
     pub fn ec2_place(&self, config: &Config, region: Option<&Region>) -> Place {
         Place {
             provider: ProviderKind::Ec2,
@@ -120,6 +132,15 @@ impl Globals {
             false => Place { profile: self.profile.clone().or(place.profile), ..place },
         };
         records.map(|record| with_profile(record.place)).collect()
+    }
+
+    /// Each named cluster, or with no name the caller's only one.
+    pub async fn find_each(&self, config: &Config, names: &[String], remains: bool) -> Result<Vec<Found>> {
+        let mut names: BTreeSet<Option<&str>> = names.iter().map(|name| Some(name.as_str())).collect();
+        if names.is_empty() {
+            names.insert(None);
+        }
+        error::all(join_all(names.into_iter().map(|name| self.find(config, name, remains))).await)
     }
 
     /// The named cluster, or the caller's only one.

@@ -8,7 +8,7 @@ use super::{Globals, access};
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::error::{Error, Result};
-use crate::find::{Query, Search};
+use crate::find::{Found, Query, Search};
 use crate::provider::{Node, labels};
 use crate::ssh::Connection;
 use crate::ui::clusters::SshStatus;
@@ -28,9 +28,9 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     args.names.iter().try_for_each(|name| names::check_cluster(name))?;
     let config = globals.lenient_config();
     let search = Search::run(&globals.places(&config), &config, Query::default()).await;
-    let found = search.found.iter().map(|found| &found.cluster);
+    let is_wanted = |cluster: &Cluster| args.names.is_empty() || args.names.contains(&cluster.name);
     let clusters: Vec<&Cluster> =
-        found.filter(|cluster| args.names.is_empty() || args.names.contains(&cluster.name)).collect();
+        search.found.iter().map(|found| &found.cluster).filter(|it| is_wanted(it)).collect();
     let missing = args.names.iter().find(|name| !clusters.iter().any(|cluster| cluster.name == **name));
     let failure = search.failure().or_else(|| {
         missing.map(|name| Error::failed(format!("there is no cluster {name} in {}", search.places())))
@@ -44,8 +44,8 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     }
 
     let mut statuses = Vec::new();
-    for cluster in &clusters {
-        statuses.push(if args.show_ssh_status { Some(ssh_status(cluster, &config).await) } else { None });
+    for found in search.found.iter().filter(|found| is_wanted(&found.cluster)) {
+        statuses.push(if args.show_ssh_status { Some(ssh_status(found, &config).await) } else { None });
     }
     let listing = clusters.iter().zip(statuses.iter().map(Option::as_ref));
     if globals.json {
@@ -61,13 +61,13 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     failure.map_or(Ok(()), Err)
 }
 
-async fn ssh_status(cluster: &Cluster, config: &Config) -> SshStatus {
-    let key = access::login_key(cluster, config, None).await;
+async fn ssh_status(found: &Found, config: &Config) -> SshStatus {
+    let (cluster, login) = (&found.cluster, access::open_way_in(found, config).await);
     let probe = async |node: &Node| {
-        let key = key.as_ref().map_err(|error| error.message.clone())?;
+        let login = login.as_ref().map_err(|error| error.message.clone())?;
         let target =
             access::target(node, Some(node.label(labels::LOGIN_USER))).map_err(|error| error.message)?;
-        Connection::open(&target, key, Duration::from_secs(5))
+        Connection::open(&target, login, Duration::from_secs(5))
             .await
             .map(drop)
             .map_err(|cause| cause.to_string())

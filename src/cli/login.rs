@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::{Globals, access};
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
-use crate::ssh::{LoginKey, openssh};
+use crate::ssh::{Login, openssh};
 use crate::state::Folder;
 
 #[derive(clap::Args)]
@@ -94,15 +94,15 @@ async fn log_in(
         Some(_) => error.hint("to run a command without naming the cluster, put `--` before it"),
         None => error,
     })?;
-    found.cluster.node(node)?;
-    let key = access::login_key(&found.cluster, &config, None).await?;
-    hand_over(&found.cluster, node, &key, args, command)
+    access::target(found.cluster.node(node)?, None)?;
+    let login = access::open_way_in(&found, &config).await?;
+    hand_over(&found.cluster, node, &login, args, command)
 }
 
 pub fn hand_over(
     cluster: &Cluster,
     node: &str,
-    key: &LoginKey,
+    login: &Login,
     args: &Args,
     command: &[String],
 ) -> Result<()> {
@@ -110,5 +110,5 @@ pub fn hand_over(
     let flags = [(args.forward_x11, "-X"), (args.forward_agent, "-A"), (args.pseudo_tty, "-tt")];
     let flags: Vec<&str> = flags.into_iter().filter_map(|(wanted, flag)| wanted.then_some(flag)).collect();
     let (folder, line) = (Folder::of(&cluster.place, &cluster.name)?, access::command_line(command)?);
-    match openssh::hand_over(&target, key, &folder, &flags, line.as_deref())? {}
+    match openssh::hand_over(&target, login, &folder, &flags, line.as_deref())? {}
 }

@@ -1,15 +1,21 @@
 //! The command line: one file for each command.
 
 mod access;
+mod cost;
+mod doctor;
 mod exec;
 mod globals;
+mod iam_policy;
 mod init;
+mod leftovers;
+mod limits;
 mod list;
 mod login;
+mod restart;
 mod show;
 mod spothistory;
 mod start;
-mod start_flags;
+mod stop;
 mod terminate;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -37,7 +43,12 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Start a cluster, or finish or repair one that exists
-    Start(Box<start_flags::Args>),
+    Start(Box<start::Args>),
+    /// End the workers and stop the master, which keeps its files
+    Stop(stop::Args),
+    /// Reboot the nodes, then set them up and check them again
+    #[command(visible_alias = "reboot")]
+    Restart(restart::Args),
     /// End clusters and delete their disks
     Terminate(terminate::Args),
     /// List clusters and their nodes
@@ -54,6 +65,12 @@ enum Command {
     Sshnode(login::NodeArgs),
     /// Run a command on all nodes at once
     Exec(exec::Args),
+    /// Show or change when a cluster powers itself off
+    Limits(limits::Args),
+    /// Show what a cluster has cost, and costs now
+    Cost(cost::Args),
+    /// List all that gcluster made and that is still there, with its monthly cost
+    Leftovers(leftovers::Args),
     /// Show spot prices by zone
     #[command(visible_alias = "shi")]
     Spothistory(spothistory::Args),
@@ -61,6 +78,10 @@ enum Command {
     Init(init::Args),
     /// Print a template with `extends` and defaults resolved
     Show(show::Args),
+    /// Check that a template could start: credentials, permissions, quotas, network, key and Docker
+    Doctor(doctor::Args),
+    /// Print the least IAM policy that a template needs
+    IamPolicy(iam_policy::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -76,6 +97,13 @@ pub async fn run() -> Result<()> {
         Command::Sshnode(args) => login::to_node(&globals, args).await?,
         Command::Exec(args) => exec::run(&globals, args).await?,
         Command::Spothistory(args) => spothistory::run(&globals, args).await?,
+        Command::Stop(args) => stop::run(&globals, args).await?,
+        Command::Restart(args) => restart::run(&globals, args).await?,
+        Command::Limits(args) => limits::run(&globals, args).await?,
+        Command::Cost(args) => cost::run(&globals, args).await?,
+        Command::Leftovers(args) => leftovers::run(&globals, args).await?,
+        Command::Doctor(args) => doctor::run(&globals, args).await?,
+        Command::IamPolicy(args) => iam_policy::run(&globals, args)?,
         Command::Init(args) => init::run(&globals, args)?,
         Command::Show(args) => show::run(&globals, args)?,
         Command::Completions { shell } => {

@@ -3,9 +3,8 @@
 use serde_json::json;
 
 use super::Globals;
-use crate::config::Lineage;
 use crate::error::{Context, Result};
-use crate::{plugin, ui};
+use crate::ui;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,10 +14,7 @@ pub struct Args {
 
 pub fn run(globals: &Globals, args: Args) -> Result<()> {
     let config = globals.config()?;
-    let name = args.template.as_deref().map_or_else(|| config.default_template(), Ok)?;
-    let lineage = Lineage::of(&config, name)?;
-    let template = lineage.resolve(&globals.layer())?;
-    plugin::load_all(&config, &template.plugins, &|error| lineage.at("plugins", error))?;
+    let (name, template) = globals.template(&config, args.template.as_deref())?;
     if globals.json {
         let mut document = json!(template);
         document["volumes"] = json!([]);
@@ -26,7 +22,7 @@ pub fn run(globals: &Globals, args: Args) -> Result<()> {
     }
     let mut table = toml::Table::try_from(&template).context("cannot print the template")?;
     drop_unset(&mut table);
-    let cluster = toml::Table::from_iter([(name.to_owned(), table.into())]);
+    let cluster = toml::Table::from_iter([(name, table.into())]);
     ui::status(format!("# from {}", config.source.name));
     ui::result(toml::Table::from_iter([("cluster".to_owned(), cluster.into())]).to_string().trim_end())
 }

@@ -14,9 +14,9 @@ use super::Globals;
 use crate::config::values::{Gpus, InstanceType, Region, Zone};
 use crate::config::{Config, Lineage, Machines};
 use crate::error::{Context, Error, Result};
+use crate::money::spot::Series;
 use crate::provider::Place;
 use crate::provider::ec2::{Ec2, MachineType};
-use crate::spot::Series;
 use crate::ui::{self, chart};
 
 const DAY: i64 = 86_400;

@@ -2,14 +2,16 @@
 
 use futures::future::join_all;
 use serde_json::json;
+use tokio::time::{Duration, Instant, sleep};
 
 use super::Globals;
+use crate::config::Config;
 use crate::config::values::Span;
-use crate::engine::{Interrupts, Teardown};
-use crate::error::{self, Error, Kind, Result};
+use crate::engine::{Interrupts, Scope, Teardown};
+use crate::error::{self, Kind, Result};
 use crate::find::Found;
 use crate::provider::labels;
-use crate::state::Folder;
+use crate::state::{self, Folder, Record};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -28,15 +30,9 @@ pub struct Args {
     timeout: Span,
 }
 
-pub async fn run(globals: &Globals, mut args: Args) -> Result<()> {
+pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     let config = globals.lenient_config();
-    args.names.sort();
-    args.names.dedup();
-    let names: Vec<Option<&str>> = match args.names.is_empty() {
-        true => vec![None],
-        false => args.names.iter().map(|name| Some(name.as_str())).collect(),
-    };
-    let clusters = error::all(join_all(names.iter().map(|name| globals.find(&config, *name, true))).await)?;
+    let clusters = find(globals, &config, &args.names).await?;
     if !globals.yes && !args.confirm {
         ui::confirm(&clusters.iter().map(what_is_lost).collect::<Vec<_>>(), "Terminate?")?;
     }
@@ -64,6 +60,26 @@ pub async fn run(globals: &Globals, mut args: Args) -> Result<()> {
     error::all(outcomes).map(drop)
 }
 
+/// What a killed start has just launched may not be listed yet, and must not be taken for absent.
+async fn find(globals: &Globals, config: &Config, names: &[String]) -> Result<Vec<Found>> {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    let is_due = |record: &Record| {
+        let journal = Folder::of(&record.place, &record.name).map(|folder| folder.journal().unseen(&[]));
+        (names.is_empty() || names.contains(&record.name))
+            && journal.is_ok_and(|launches| !launches.is_empty())
+    };
+    loop {
+        match globals.find_each(config, names, true).await {
+            Err(error)
+                if error.kind == Kind::Failed
+                    && Instant::now() < deadline
+                    && state::records().iter().any(is_due) => {}
+            outcome => return outcome,
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
 fn what_is_lost(found: &Found) -> String {
     let cluster = &found.cluster;
     let (name, place) = (&cluster.name, &cluster.place);
@@ -82,15 +98,8 @@ async fn terminate(found: &Found, timeout: Span, interrupts: &Interrupts) -> Res
     let cluster = &found.cluster;
     ui::status(format!("Terminating {} in {}", cluster.name, cluster.place));
     let nodes = cluster.alive().cloned().collect();
-    let mut teardown = Teardown::new(&*found.provider, &cluster.name, None, nodes, Vec::new());
-    match interrupts.until(1, teardown.run(timeout.0)).await {
-        Err(error) if error.kind == Kind::Interrupted => {
-            Err(Error { kind: error.kind, ..teardown.leftovers(None) })
-        }
-        Err(error) => Err(error),
-        Ok(()) => {
-            Folder::of(&cluster.place, &cluster.name).iter().for_each(Folder::forget);
-            Ok(())
-        }
-    }
+    let mut teardown = Teardown::new(&*found.provider, &cluster.name, Scope::Whole, nodes, Vec::new());
+    teardown.run_until(interrupts, 1, timeout.0).await?;
+    Folder::of(&cluster.place, &cluster.name).iter().for_each(Folder::forget);
+    Ok(())
 }

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::values::{
-    DiskSize, Dollars, Gpus, Image, InstanceType, MarketChoice, NodeCount, OneOrMore, Port, ProviderKind,
-    Region, Shell, Source, Span, Tags, UserName, Zone,
+    DiskSize, Dollars, Gpus, Hops, Image, InstanceType, MarketChoice, NodeCount, OneOrMore, OrOff, Port,
+    ProviderKind, Region, Shell, Source, Span, Tags, UserName, Zone,
 };
 
 #[derive(Debug, Default, Deserialize)]
@@ -92,17 +92,18 @@ layer! {
         boot_timeout: Span,
         instance_profile: String,
         ebs_optimized: bool,
+        idle_timeout: OrOff<Span>,
+        max_lifetime: OrOff<Span>,
+        budget: OrOff<Dollars>,
+        proxy_jump: Hops,
+        proxy_command: String,
+        min_size: NodeCount,
+        abandon_after: Span,
         master: MasterLayer,
         group: Vec<GroupLayer>,
         volumes: IgnoredAny,
         buckets: IgnoredAny,
-        idle_timeout: IgnoredAny,
-        max_lifetime: IgnoredAny,
-        budget: IgnoredAny,
         heal: IgnoredAny,
-        proxy_jump: IgnoredAny,
-        proxy_command: IgnoredAny,
-        min_size: IgnoredAny,
         placement_group: IgnoredAny,
         efa: IgnoredAny,
     }
@@ -136,6 +137,9 @@ impl Layer {
         if self.instance_type.is_some() || self.gpus.is_some() {
             (parent.instance_type, parent.gpus) = (None, None);
         }
+        if self.proxy_jump.is_some() || self.proxy_command.is_some() {
+            (parent.proxy_jump, parent.proxy_command) = (None, None);
+        }
         let parent_master = parent.master.take().unwrap_or_default();
         self.master = Some(self.master.unwrap_or_default().over(parent_master));
         self.over(parent)
@@ -146,13 +150,7 @@ impl Layer {
         let keys = [
             ("volumes", self.volumes),
             ("buckets", self.buckets),
-            ("idle_timeout", self.idle_timeout),
-            ("max_lifetime", self.max_lifetime),
-            ("budget", self.budget),
             ("heal", self.heal),
-            ("proxy_jump", self.proxy_jump),
-            ("proxy_command", self.proxy_command),
-            ("min_size", self.min_size),
             ("placement_group", self.placement_group),
             ("efa", self.efa),
         ];

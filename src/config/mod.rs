@@ -77,6 +77,10 @@ impl Config {
             .suggest(name, self.file.cluster.keys())
     }
 
+    pub fn key_of(&self, template: &Template) -> Result<KeySource> {
+        template.key.as_deref().map_or(Ok(KeySource::Managed), |name| self.key(name))
+    }
+
     pub fn key(&self, name: &str) -> Result<KeySource> {
         match self.file.key.get(name) {
             Some(file::Key { path: Some(path), .. }) => Ok(KeySource::File(self.resolve_path(path))),

@@ -3,7 +3,7 @@
 use super::Config;
 use super::file::{GroupLayer, Layer, MasterLayer};
 use super::template::{Group, Machines, Master, Template};
-use super::values::{Image, MarketChoice, ProviderKind, Shell, Source, Span, UserName};
+use super::values::{Image, MarketChoice, OrOff, ProviderKind, Shell, Source, Span, UserName};
 use crate::error::{Error, Result};
 use crate::node::LOGIN_ACCOUNT;
 
@@ -69,8 +69,32 @@ impl<'a> Lineage<'a> {
         if template.provider == ProviderKind::Gcp {
             return Err(("provider", unbuilt("Google Cloud").hint("use \"ec2\" or \"local\"")));
         }
-        if template.region.len() > 1 {
-            return Err(("region", unbuilt("falling back to other regions").hint("name one region")));
+        if template.region.len() > 1 && (template.zone.is_some() || template.subnet.is_some()) {
+            let message = "a `zone` or a `subnet` is in one region, but several are listed".to_owned();
+            return fault("region", message, "name one region");
+        }
+        if template.min_size > template.size {
+            return fault(
+                "min_size",
+                "`min_size` is above `size`".to_owned(),
+                "lower it; both count the master",
+            );
+        }
+        if template.proxy_jump.is_some() && template.proxy_command.is_some() {
+            return fault(
+                "proxy_command",
+                "both `proxy_jump` and `proxy_command` are set".to_owned(),
+                "keep one",
+            );
+        }
+        if template
+            .proxy_command
+            .as_ref()
+            .is_some_and(|line| !line.contains("%h") || line.contains(char::is_control))
+        {
+            let message =
+                "`proxy_command` must be one line that connects to %h, the node's address".to_owned();
+            return fault("proxy_command", message, "for example: \"ssh -W %h:%p bastion\"");
         }
         let grouped: u32 = template.group.iter().map(|group| group.count).sum();
         if grouped >= template.size {
@@ -146,13 +170,18 @@ fn with_defaults(layer: Layer, flags: &Layer, config: &Config) -> Template {
     };
     // A size of 1 from the command line turns any template into a single host.
     let groups = layer.group.filter(|_| size > 1 || flags.size.is_none()).unwrap_or_default();
+    let is_cloud = layer.provider != Some(ProviderKind::Local);
+    let (proxy_jump, proxy_command) =
+        if is_cloud { (layer.proxy_jump, layer.proxy_command) } else { (None, None) };
+    let min_size = layer.min_size.map_or(size, |least| least.0);
     Template {
         provider: layer.provider.unwrap_or_default(),
         size,
+        min_size: if flags.size.is_some() { min_size.min(size) } else { min_size },
         user: layer.user.unwrap_or_else(|| UserName("gcluster".into())),
         shell: layer.shell.unwrap_or_else(|| Shell("bash".into())),
         // A cloud image's accounts do not exist in a container.
-        login_user: layer.login_user.filter(|_| layer.provider != Some(ProviderKind::Local)),
+        login_user: layer.login_user.filter(|_| is_cloud),
         key: layer.key,
         share_home: layer.share_home.unwrap_or(true),
         plugins: layer.plugins.unwrap_or_default(),
@@ -162,7 +191,13 @@ fn with_defaults(layer: Layer, flags: &Layer, config: &Config) -> Template {
         region: layer.region.map_or_else(|| Vec::from_iter(config.file.aws.region.clone()), |r| r.0),
         zone: layer.zone,
         subnet: layer.subnet,
-        public_ip: layer.public_ip.unwrap_or(true),
+        public_ip: layer.public_ip.unwrap_or(proxy_jump.is_none() && proxy_command.is_none()),
+        proxy_jump,
+        proxy_command,
+        abandon_after: layer.abandon_after.unwrap_or(Span::minutes(15)),
+        idle_timeout: layer.idle_timeout.unwrap_or(OrOff(Some(Span::minutes(60)))),
+        max_lifetime: layer.max_lifetime.and_then(|limit| limit.0),
+        budget: layer.budget.and_then(|limit| limit.0),
         boot_timeout: layer.boot_timeout.unwrap_or(Span::minutes(10)),
         instance_profile: layer.instance_profile,
         ebs_optimized: layer.ebs_optimized,

@@ -5,8 +5,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::values::{
-    DiskSize, Dollars, Gpus, Image, InstanceType, MarketChoice, Port, ProviderKind, Region, Shell, Source,
-    Span, Tags, UserName, Zone,
+    DiskSize, Dollars, Gpus, Hops, Image, InstanceType, MarketChoice, OrOff, Port, ProviderKind, Region,
+    Shell, Source, Span, Tags, UserName, Zone,
 };
 use crate::names;
 
@@ -14,6 +14,7 @@ use crate::names;
 pub struct Template {
     pub provider: ProviderKind,
     pub size: u32,
+    pub min_size: u32,
     #[serde(flatten)]
     pub workers: Machines,
     pub user: UserName,
@@ -29,7 +30,13 @@ pub struct Template {
     pub zone: Option<Zone>,
     pub subnet: Option<String>,
     pub public_ip: bool,
+    pub proxy_jump: Option<Hops>,
+    pub proxy_command: Option<String>,
     pub boot_timeout: Span,
+    pub abandon_after: Span,
+    pub idle_timeout: OrOff<Span>,
+    pub max_lifetime: Option<Span>,
+    pub budget: Option<Dollars>,
     pub instance_profile: Option<String>,
     pub ebs_optimized: Option<bool>,
     pub master: Master,
@@ -89,6 +96,11 @@ impl Template {
         }
         pools.push(Pool { numbers: 0..1, machines: self.master.machines.clone() });
         pools
+    }
+
+    pub fn take_way_in(&mut self, other: &Self) {
+        self.proxy_jump.clone_from(&other.proxy_jump);
+        self.proxy_command.clone_from(&other.proxy_command);
     }
 
     /// The keys whose values differ.

@@ -15,11 +15,7 @@ macro_rules! as_text {
     ($($name:ty),*) => {$(
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                let text = match toml::Value::deserialize(deserializer)? {
-                    toml::Value::String(text) => text,
-                    other => other.to_string(),
-                };
-                text.parse().map_err(D::Error::custom)
+                parse_value(&toml::Value::deserialize(deserializer)?).map_err(D::Error::custom)
             }
         }
 
@@ -101,6 +97,52 @@ checked_text!(
     "an image: give an alias such as \"deep-learning\", an id, or the name of your own image"
 );
 
+checked_text!(
+    Hops,
+    |text| text.split(',').all(|hop| {
+        hop.starts_with(|c: char| c != '-')
+            && hop.chars().all(|c| c.is_ascii_alphanumeric() || "@.:-_[]".contains(c))
+    }),
+    "a jump host, such as \"me@bastion.example.org\" or \"bastion:2222\"; separate several with commas"
+);
+
+/// A limit, or `"off"`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct OrOff<T>(pub Option<T>);
+
+impl<T: FromStr<Err = String>> FromStr for OrOff<T> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "off" => Ok(Self(None)),
+            _ => text
+                .parse()
+                .map(|limit| Self(Some(limit)))
+                .map_err(|fault| format!("{fault}; or write \"off\"")),
+        }
+    }
+}
+
+impl<'de, T: FromStr<Err = String>> Deserialize<'de> for OrOff<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        parse_value(&toml::Value::deserialize(deserializer)?).map_err(D::Error::custom)
+    }
+}
+
+impl<T: Serialize> Serialize for OrOff<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.0 {
+            Some(limit) => limit.serialize(serializer),
+            None => serializer.serialize_str("off"),
+        }
+    }
+}
+
+fn parse_value<T: FromStr>(value: &toml::Value) -> Result<T, T::Err> {
+    value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ProviderKind {
@@ -133,8 +175,7 @@ impl<'de, T: FromStr<Err = String> + PartialEq> Deserialize<'de> for OneOrMore<T
         };
         let mut items = Vec::new();
         for value in values {
-            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            let item = text.parse().map_err(D::Error::custom)?;
+            let item = parse_value(&value).map_err(D::Error::custom)?;
             if !items.contains(&item) {
                 items.push(item);
             }
@@ -389,6 +430,11 @@ pub struct Port {
     pub from: Option<Source>,
 }
 
+impl Port {
+    pub const SSH: Self =
+        Self { port: PortRange { first: 22, last: 22 }, protocol: Protocol::Tcp, from: None };
+}
+
 /// The user's own tags, within EC2's limits.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(try_from = "BTreeMap<String, String>")]
@@ -398,8 +444,8 @@ impl TryFrom<BTreeMap<String, String>> for Tags {
     type Error = String;
 
     fn try_from(tags: BTreeMap<String, String>) -> Result<Self, String> {
-        if tags.len() > 25 {
-            return Err("there are more than 25 tags; gcluster keeps the other 25 of EC2's 50".into());
+        if tags.len() > 20 {
+            return Err("there are more than 20 tags; gcluster keeps the other 30 of EC2's 50".into());
         }
         for (key, value) in &tags {
             let lower = key.to_lowercase();

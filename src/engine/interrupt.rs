@@ -1,33 +1,48 @@
 //! Ctrl-C, and its kin from a closed terminal or a `kill`.
 
+use std::sync::OnceLock;
+
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use crate::error::{Context, Error, Result};
 
-/// Counts interruptions. Until one exists, a signal simply ends the process.
+/// Counts interruptions. While none exists, a signal simply ends the process.
 #[derive(Clone)]
 pub struct Interrupts(watch::Receiver<u32>);
 
+/// A handler cannot be taken back, so one listener serves the whole process.
+static COUNT: OnceLock<watch::Sender<u32>> = OnceLock::new();
+
+fn listen() -> std::io::Result<watch::Sender<u32>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    // Under nohup the user has asked for the work to outlive the terminal.
+    let mut hangup = if hangups_are_ignored() { None } else { Some(signal(SignalKind::hangup())?) };
+    let sender = watch::Sender::new(0);
+    let counter = sender.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = interrupt.recv() => counter.send_modify(|count| *count += 1),
+                _ = terminate.recv() => counter.send_modify(|count| *count += 1),
+                // A closing terminal sends several, and nobody is left to mean "stop at once".
+                Some(()) = async { hangup.as_mut()?.recv().await } => counter.send_modify(|count| *count = 1.max(*count)),
+            }
+            if counter.receiver_count() == 0 {
+                std::process::exit(Error::interrupted().exit_code().into());
+            }
+        }
+    });
+    Ok(sender)
+}
+
 impl Interrupts {
     pub fn catch() -> Result<Self> {
-        let listen = |kind| signal(kind).context("cannot catch signals");
-        let (mut interrupt, mut terminate) =
-            (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-        // Under nohup the user has asked for the work to outlive the terminal.
-        let mut hangup = if hangups_are_ignored() { None } else { Some(listen(SignalKind::hangup())?) };
-        let (sender, receiver) = watch::channel(0);
-        tokio::spawn(async move {
-            loop {
-                tokio::select! {
-                    _ = interrupt.recv() => sender.send_modify(|count| *count += 1),
-                    _ = terminate.recv() => sender.send_modify(|count| *count += 1),
-                    // A closing terminal sends several, and nobody is left to mean "stop at once".
-                    Some(()) = async { hangup.as_mut()?.recv().await } => sender.send_modify(|count| *count = 1.max(*count)),
-                }
-            }
-        });
-        Ok(Self(receiver))
+        if let Some(sender) = COUNT.get() {
+            return Ok(Self(sender.subscribe()));
+        }
+        let sender = listen().context("cannot catch signals")?;
+        Ok(Self(COUNT.get_or_init(|| sender).subscribe()))
     }
 
     pub fn count(&self) -> u32 {

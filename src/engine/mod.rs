@@ -1,16 +1,20 @@
 //! Carries plans out: launching, setting up, and taking down.
 
-mod connect;
+mod dialer;
+mod helm;
+mod hold;
 mod interrupt;
 mod launch;
+mod monitor;
 mod plugins;
-mod recall;
 mod session;
 mod set_up;
 mod start;
 mod teardown;
+mod unite;
 
+pub use self::dialer::Dialer;
+pub use self::helm::Helm;
 pub use self::interrupt::Interrupts;
-pub use self::recall::recall;
 pub use self::start::{Start, present};
-pub use self::teardown::Teardown;
+pub use self::teardown::{Scope, Teardown};

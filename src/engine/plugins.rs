@@ -1,5 +1,7 @@
 //! Runs plugins' phases: in parallel across nodes, with all nodes finishing one before the next.
 
+use std::collections::BTreeMap;
+
 use data_encoding::BASE64;
 use futures::{StreamExt, stream};
 
@@ -40,7 +42,34 @@ impl PluginRun<'_> {
         for plugin in self.plugins {
             self.phase(plugin, Phase::Check).await?;
         }
-        Ok(())
+        self.install_probes().await
+    }
+
+    /// Leaves each `busy` script with the guard, and takes away those of plugins no longer listed.
+    async fn install_probes(&mut self) -> Result<()> {
+        let master_ip = node::private_ip(&self.sessions[0].node);
+        let mut scripts = BTreeMap::new();
+        for session in self.sessions.iter() {
+            let mut probes = Vec::new();
+            for plugin in self.plugins {
+                if let Some(task) =
+                    plugin.tasks.get(&Phase::Busy).filter(|task| task.on.includes(session.node.is_master()))
+                {
+                    let script = with_cluster(
+                        plugin_script(self.record, plugin, task),
+                        self.record,
+                        plugin,
+                        session,
+                        &master_ip,
+                    );
+                    probes.push((plugin.name.as_str(), script));
+                }
+            }
+            if !probes.is_empty() || session.node.was_checked() {
+                scripts.insert(session.node.id.clone(), node::guard::install_probes(probes)?);
+            }
+        }
+        on_each(self.sessions, "busy probes", |session| scripts.get(&session.node.id).cloned()).await
     }
 
     async fn download(&mut self, plugin: &Plugin) -> Result<()> {

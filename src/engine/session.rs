@@ -8,6 +8,8 @@ use std::path::PathBuf;
 use futures::{Stream, StreamExt};
 use tokio::time::{Duration, Instant, timeout_at};
 
+use super::dialer::Entered;
+use super::hold::Hold;
 use crate::error::{self, Context, Error, Result};
 use crate::node::{Facts, REPORT_MARK, Report};
 use crate::provider::Node;
@@ -23,7 +25,9 @@ pub struct Session {
     pub node: Node,
     pub facts: Facts,
     pub runs_jobs: bool,
-    pub bar: Bar,
+    pub connected: Instant,
+    bar: Bar,
+    _hold: Option<Hold>,
     shell: RootShell,
     log_path: PathBuf,
     log: File,
@@ -32,13 +36,8 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(
-        node: Node,
-        shell: RootShell,
-        bar: Bar,
-        log_path: PathBuf,
-        secrets: Vec<String>,
-    ) -> Result<Self> {
+    pub fn new(entered: Entered, bar: Bar, log_path: PathBuf, secrets: Vec<String>) -> Result<Self> {
+        let Entered { node, shell, hold } = entered;
         let log = log_path
             .parent()
             .map_or(Ok(()), state::make_private_folder)
@@ -48,6 +47,8 @@ impl Session {
             node,
             facts: Facts::default(),
             runs_jobs: true,
+            connected: Instant::now(),
+            _hold: hold,
             bar,
             shell,
             log_path,

@@ -1,109 +1,214 @@
-//! From launched machines to a checked cluster.
+//! Sets each node up as soon as it answers, and replaces those that fail while the others go on.
 
-use futures::stream::FuturesUnordered;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use tokio::sync::watch;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
-use super::Start;
-use super::connect::{connect, monitor};
-use super::plugins::PluginRun;
-use super::session::{Session, gather, on_each};
-use crate::error::{Error, Result};
+use super::dialer::{Dialer, Unentered};
+use super::monitor::{self, Monitor};
+use super::session::Session;
+use super::{Interrupts, Start};
+use crate::error::{Context, Error, Result};
+use crate::node::guard::{self, Orders};
 use crate::node::{self, Facts};
-use crate::provider::Node;
-use crate::ssh::RootShell;
+use crate::provider::{Node, NodeState, labels};
+use crate::state::Record;
 use crate::ui::{self, Bar, Progress};
 
+/// How many machines are tried for one node's name.
+const MOST_TRIES: u32 = 3;
+
+struct Casualty {
+    node: Node,
+    error: Error,
+    /// The fault may be this machine's own, and not the template's.
+    replaceable: bool,
+}
+
+/// The nodes that are being set up, and those that have been.
+#[derive(Default)]
+struct Crew {
+    tasks: JoinSet<Result<Session, Box<Casualty>>>,
+    under_way: BTreeMap<String, AbortHandle>,
+    sessions: Vec<Session>,
+    anyone_answered: Arc<AtomicBool>,
+    failures: BTreeMap<u32, u32>,
+}
+
 impl Start<'_> {
-    pub(super) async fn set_up(&mut self) -> Result<()> {
-        let (provider, record, interval) = (self.provider, self.record, self.poll_interval);
-        let nodes = watch::Sender::new(self.nodes.clone());
-        tokio::select! {
-            outcome = self.set_up_watched(&nodes) => outcome?,
-            error = monitor(provider, &record.name, &nodes, interval) => return Err(error),
+    pub(super) async fn set_up(&mut self, interrupts: &Interrupts) -> Result<()> {
+        let mut monitor = Monitor::new(self.provider, &self.record.name, Some(&self.run), self.poll_interval);
+        // A listing may still show these as running, and they are no rival's.
+        monitor.follow(&self.retired);
+        let (mut crew, mut progress) = (Crew::default(), None);
+        loop {
+            self.launch_missing(interrupts).await?;
+            interrupts.until(1, self.account()).await?;
+            self.stopwatch.lap("launch");
+            monitor.follow(&self.nodes);
+            self.dispatch(
+                &mut crew,
+                &monitor,
+                progress.get_or_insert_with(|| Progress::new(self.record.template.size)),
+            );
+            let Some(casualty) = interrupts.until(1, self.advance(&mut crew, &mut monitor)).await? else {
+                return Ok(());
+            };
+            self.stopwatch.lap("boot");
+            let failed = self.judge(casualty, &mut crew)?;
+            self.give_up(vec![failed]).await?;
         }
-        self.nodes = nodes.borrow().clone();
-        Ok(())
     }
 
-    async fn set_up_watched(&mut self, nodes: &watch::Sender<Vec<Node>>) -> Result<()> {
-        let progress = Progress::new(self.nodes.iter().map(Node::name).collect());
-        let arrivals = (0..self.nodes.len()).map(|index| self.set_up_node(nodes, index, progress.bar(index)));
-        let arrivals = gather(arrivals.collect::<FuturesUnordered<_>>()).await?;
-        let last_boot = arrivals.iter().map(|(_, connected)| *connected).max();
-        self.stopwatch.lap_at("boot", last_boot.unwrap_or_else(Instant::now));
-        let mut sessions: Vec<Session> = arrivals.into_iter().map(|(session, _)| session).collect();
-        sessions.sort_by_key(|session| session.node.number());
+    /// Brings the crew in line with the nodes that exist.
+    fn dispatch(&self, crew: &mut Crew, monitor: &Monitor, progress: &Progress) {
+        let exists = |id: &str| self.nodes.iter().any(|node| node.id == id);
+        crew.sessions.retain(|session| exists(&session.node.id));
+        crew.under_way.extract_if(.., |id, _| !exists(id)).for_each(|(_, task)| task.abort());
+        let record = Arc::new(self.record.clone());
+        for node in &self.nodes {
+            if crew.under_way.contains_key(&node.id) || crew.sessions.iter().any(|it| it.node.id == node.id) {
+                continue;
+            }
+            let arrival = Arrival {
+                node: node.clone(),
+                record: record.clone(),
+                orders: self.orders(guard::LEAST_DURING_SET_UP),
+                dialer: self.dialer.clone(),
+                lock: !(node.is_master() && self.helm.is_some()),
+                updates: monitor.nodes.subscribe(),
+                log: self.folder.log(&node.name()),
+                anyone_answered: crew.anyone_answered.clone(),
+            };
+            crew.under_way
+                .insert(node.id.clone(), crew.tasks.spawn(arrival.set_up(progress.bar(node.number()))));
+        }
+    }
 
-        self.join(&mut sessions).await?;
-        self.stopwatch.lap("set-up");
-        let plugins = if self.run_plugins { &self.record.plugins[..] } else { &[] };
-        let mut run = PluginRun {
-            record: self.record,
-            plugins,
-            sessions: &mut sessions,
-            stopwatch: &mut self.stopwatch,
-        };
-        run.install().await?;
-        if self.run_plugins {
-            on_each(run.sessions, "GPU check", |session| session.facts.lacks_driver.then(node::probe_gpus))
-                .await?;
-        } else {
-            for session in run.sessions.iter().filter(|session| session.facts.lacks_driver) {
-                ui::warn(format!(
-                    "{} has no NVIDIA driver, so its GPUs were not checked",
-                    session.node.name()
-                ));
+    /// Goes on until the cluster is checked, or a node fails.
+    async fn advance(&mut self, crew: &mut Crew, monitor: &mut Monitor<'_>) -> Result<Option<Casualty>> {
+        let casualty =
+            |node: Node| Casualty { error: monitor::lost(&node), replaceable: !node.ended_on_request, node };
+        while !crew.under_way.is_empty() {
+            tokio::select! {
+                lost = monitor.await_loss() => return Ok(Some(casualty(lost?))),
+                Some(joined) = crew.tasks.join_next() => match joined {
+                    Err(cause) if cause.is_cancelled() => {}
+                    joined => match joined.context("a node's set-up crashed")? {
+                        Ok(session) => crew.sessions.extend(crew.under_way.remove(&session.node.id).map(|_| session)),
+                        Err(failed) if crew.under_way.remove(&failed.node.id).is_none() => {}
+                        // What the provider knows of an end explains more than a broken connection.
+                        Err(failed) => match monitor.find_loss().await? {
+                            Some(lost) if lost.id == failed.node.id || lost.ended_on_request => return Ok(Some(casualty(lost))),
+                            _ => return Ok(Some(*failed)),
+                        },
+                    },
+                },
             }
         }
-        run.configure_and_check().await
-    }
-
-    /// Also returns when the node first answered.
-    async fn set_up_node(
-        &self,
-        nodes: &watch::Sender<Vec<Node>>,
-        index: usize,
-        bar: Bar,
-    ) -> Result<(Session, Instant)> {
-        bar.step("waiting for SSH");
-        let (node, connection) =
-            connect(nodes, index, self.key, self.record.template.boot_timeout.0, &bar).await?;
-        let connected = Instant::now();
+        crew.sessions.sort_by_key(|session| session.node.number());
+        let last_boot = crew.sessions.iter().map(|session| session.connected).max();
+        self.stopwatch.lap_at("boot", last_boot.unwrap_or_else(Instant::now));
         // A node that answers is running, whatever the last poll said.
-        nodes.send_modify(|nodes| nodes[index].state = crate::provider::NodeState::Running);
-        let script = node::set_up(self.record, &node, &self.key.to_openssh()?)?;
-        let (log, secrets) = (self.folder.log(&node.name()), self.record.secrets.values().cloned().collect());
-        let mut session = Session::new(node, RootShell::open(connection).await?, bar, log, secrets)?;
-        session.facts = Facts::from_report(&session.step("set-up", &script).await?)?;
-        for (index, text) in self.record.user_data.iter().enumerate() {
-            session.step("user data script", &node::user_data(index, text)).await?;
+        self.nodes =
+            crew.sessions.iter().map(|it| Node { state: NodeState::Running, ..it.node.clone() }).collect();
+        let outcome = tokio::select! {
+            outcome = self.unite(&mut crew.sessions) => outcome,
+            lost = monitor.await_loss() => return Ok(Some(casualty(lost?))),
+        };
+        match outcome {
+            Ok(()) => Ok(None),
+            Err(error) => monitor.find_loss().await?.map(|lost| Some(casualty(lost))).ok_or(error),
         }
-        Ok((session, connected))
     }
 
-    /// The steps that need every node's address.
-    async fn join(&self, sessions: &mut [Session]) -> Result<()> {
-        let template = &self.record.template;
-        let has_gpus = |session: &Session| session.node.gpus().count > 0;
-        let usually = has_gpus(&sessions[0]) || !sessions.iter().any(has_gpus);
-        sessions[0].runs_jobs = template.master.run_jobs.unwrap_or(usually);
-        let Facts { uid, home, .. } = sessions[0].facts.clone();
-        if let Some(odd) = sessions.iter().find(|session| session.facts.uid != uid) {
-            let (user, node, other) = (&template.user, odd.node.name(), odd.facts.uid);
-            return Err(Error::failed(format!("{user} has uid {uid} on the master but {other} on {node}"))
-                .hint("choose a `user` that none of the images has"));
+    /// Returns the node to give up, or fails if no other can take its place.
+    fn judge(&mut self, casualty: Casualty, crew: &mut Crew) -> Result<Node> {
+        let Casualty { node, error, replaceable } = casualty;
+        if node.ended_on_request {
+            return Err(error.hint("someone stopped or terminated it"));
         }
-        let listing: String =
-            sessions.iter().map(|it| node::nodes_line(&it.node, &it.facts, it.runs_jobs)).collect();
-        on_each(sessions, "names and trust", |_| Some(node::join(self.record, &listing))).await?;
+        let set_up_grace =
+            self.record.ledger.began().unwrap_or_default() + guard::LEAST_DURING_SET_UP * 3 / 4;
+        if let Some(cut_off) = self.cut_off.filter(|_| self.provider.now() > set_up_grace) {
+            // Nodes power off a little before the cut-off, and a replacement would not be up by then.
+            cut_off
+                .check(&self.record, self.provider.now() + 120)
+                .map_err(|limit| limit.and(error.clone()))?;
+        }
+        // Files may be on a node that was in use, and on any master but a brand-new one.
+        let holds_files = node.is_alive() && node.was_checked();
+        let is_expendable = if node.is_master() { node.label(labels::RUN) == self.run } else { !holds_files };
+        // When nobody answers, the fault is in the way there.
+        let all_silent =
+            node.is_alive() && self.nodes.len() > 1 && !crew.anyone_answered.load(Ordering::Relaxed);
+        if !replaceable || !is_expendable || all_silent {
+            return Err(error);
+        }
+        let failures = crew.failures.entry(node.number()).or_default();
+        *failures += 1;
+        let name = node.name();
+        let next = match *failures < MOST_TRIES {
+            true => "replacing it",
+            false if !node.is_master() && self.ladder.spare() > 0 => {
+                self.ladder.forgo([node.number()]);
+                "going on without it, as `min_size` allows"
+            }
+            false => {
+                return Err(error.detail(format!("{MOST_TRIES} machines in a row have failed as {name}")));
+            }
+        };
+        if *failures > 1 && !node.is_alive() {
+            self.ladder.demote(&node);
+        }
+        let evidence = error.details.iter().rfind(|line| !line.starts_with("full log"));
+        let evidence =
+            evidence.map(|line| format!(" ({})", line.trim_start_matches("| "))).unwrap_or_default();
+        ui::warn(format!("{}{evidence}; {next}", error.message));
+        Ok(node)
+    }
+}
 
-        if template.share_home && sessions.len() > 1 && !self.provider.shares_home() {
-            let role = |session: &Session| if session.node.is_master() { "server" } else { "client" };
-            on_each(sessions, "NFS", |session| Some(node::share_home(role(session), &home))).await?;
-            on_each(&mut sessions[1..], "mounting the home", |_| Some(node::share_home("mount", &home)))
-                .await?;
+/// One node's set-up, which never calls the provider.
+struct Arrival {
+    node: Node,
+    record: Arc<Record>,
+    orders: Orders,
+    dialer: Dialer,
+    lock: bool,
+    updates: watch::Receiver<Vec<Node>>,
+    log: PathBuf,
+    anyone_answered: Arc<AtomicBool>,
+}
+
+impl Arrival {
+    async fn set_up(self, bar: Bar) -> Result<Session, Box<Casualty>> {
+        let Self { node, record, orders, dialer, lock, updates, log, anyone_answered } = self;
+        let failed = |replaceable| {
+            let node = node.clone();
+            move |error| Box::new(Casualty { node, error, replaceable })
+        };
+        let began = Instant::now();
+        bar.step("waiting for SSH");
+        let entered = dialer.enter(updates, &node, lock, |trouble| bar.output(trouble)).await;
+        let entered =
+            entered.map_err(|failure| failed(matches!(failure, Unentered::Silent(_)))(failure.into()))?;
+        anyone_answered.store(true, Ordering::Relaxed);
+
+        let script = dialer.login.key.to_openssh().and_then(|key| node::set_up(&record, &entered.node, &key));
+        let script = orders.after(began.elapsed()).attach(script.map_err(failed(false))?, &node);
+        let secrets = record.secrets.values().cloned().collect();
+        let mut session = Session::new(entered, bar, log, secrets).map_err(failed(false))?;
+        let report = session.step("set-up", &script).await.map_err(failed(true))?;
+        session.facts = Facts::from_report(&report).map_err(failed(true))?;
+        for (index, text) in record.user_data.iter().enumerate() {
+            session.step("user data script", &node::user_data(index, text)).await.map_err(failed(false))?;
         }
-        Ok(())
+        Ok(session)
     }
 }

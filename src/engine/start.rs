@@ -1,14 +1,17 @@
 //! One `start`: launch what is missing, set everything up, and undo it all if that fails.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use super::{Interrupts, Teardown};
-use crate::cluster::{Cluster, roll_call};
+use super::{Dialer, Helm, Interrupts, Scope, Teardown};
+use crate::cluster::{Cluster, limit_labels, roll_call};
+use crate::config::values::Source;
 use crate::error::{Error, Kind, Result};
+use crate::money::{self, CutOff, Witness};
+use crate::node::guard::{self, Orders};
 use crate::plan::{Ladder, Present};
 use crate::provider::labels::{self, Labels};
-use crate::provider::{Node, NodeState, Provider, Site};
-use crate::ssh::LoginKey;
+use crate::provider::{Launch, Node, NodeState, Provider, Site};
 use crate::state::{Folder, Record};
 use crate::ui::{self, Stopwatch};
 
@@ -16,19 +19,27 @@ pub struct Start<'a> {
     pub provider: &'a dyn Provider,
     pub site: &'a dyn Site,
     pub ladder: Ladder,
-    pub record: &'a Record,
+    pub record: Record,
     pub folder: &'a Folder,
-    pub key: &'a LoginKey,
+    pub dialer: Dialer,
+    /// The master, with its lock, if it was ready before.
+    pub helm: Option<Helm>,
     pub owner: &'a str,
     /// Marks what this run makes.
     pub run: String,
     /// The nodes that exist, and are not ending.
     pub nodes: Vec<Node>,
+    /// A killed start's launches, whose nodes may exist too.
+    pub unseen: Vec<Launch>,
+    /// Nodes that were given up.
+    pub retired: Vec<Node>,
+    pub refusals: Vec<String>,
+    pub cut_off: Option<CutOff>,
     pub run_plugins: bool,
     pub keep_on_failure: bool,
-    pub poll_interval: std::time::Duration,
-    /// Dollars an hour for each node that this run launched, by number.
-    pub rates: BTreeMap<u32, Option<f64>>,
+    pub poll_interval: Duration,
+    /// Dollars an hour for each node that this run launched, by id.
+    pub rates: BTreeMap<String, Option<f64>>,
     pub stopwatch: Stopwatch,
 }
 
@@ -42,39 +53,60 @@ pub fn present(nodes: &[Node], run: &str) -> Vec<Present> {
 }
 
 impl Start<'_> {
-    pub async fn run(&mut self) -> Result<Cluster> {
-        let interrupts = Interrupts::catch()?;
+    pub async fn run(&mut self, interrupts: &Interrupts) -> Result<Cluster> {
         interrupts.until(1, self.site.warm_up()).await?;
-        let is_new = self.nodes.is_empty();
+        let is_new = self.nodes.is_empty() && self.unseen.is_empty();
         if is_new {
             self.folder.clear_logs();
         }
-        self.folder.save(self.record)?;
+        self.folder.save(&self.record)?;
         self.stopwatch.lap("prepare");
-        match interrupts.until(2, self.bring_up(is_new, &interrupts)).await {
-            Ok(()) => Ok(Cluster::new(&self.record.name, self.provider.place(), self.nodes.clone())),
-            Err(failure) => Err(self.roll_back(failure, is_new, &interrupts).await),
+        match interrupts.until(2, self.bring_up(is_new, interrupts)).await {
+            Ok(()) => {
+                self.folder.journal().clear();
+                Ok(self.cluster())
+            }
+            Err(failure) => Err(self.roll_back(failure, is_new, interrupts).await),
         }
     }
 
+    fn cluster(&self) -> Cluster {
+        Cluster::new(&self.record.name, self.provider.place(), self.nodes.clone())
+    }
+
     async fn bring_up(&mut self, is_new: bool, interrupts: &Interrupts) -> Result<()> {
-        self.reopen().await?;
         let plugin_ports = self.record.plugins.iter().flat_map(|plugin| &plugin.ports);
         let ports: Vec<_> = self.record.template.ports.iter().chain(plugin_ports).cloned().collect();
         self.site.prepare(&self.cluster_labels(), &ports, is_new).await?;
-        self.launch_missing(interrupts).await?;
-        self.nodes.sort_by_key(Node::number);
-        self.stopwatch.lap("launch");
-        interrupts.until(1, self.set_up()).await?;
-        let checked = roll_call(&self.nodes);
-        self.label(|_| true, labels::READY, &checked).await
+        self.replay().await?;
+        self.drop_doubles().await?;
+        interrupts.until(1, self.reopen()).await?;
+        self.set_up(interrupts).await?;
+        let labels = limit_labels(&self.record.template, self.cut_off.as_ref())
+            .with(labels::READY, roll_call(&self.nodes));
+        self.label(|_| true, labels).await
+    }
+
+    /// Two racing starts that were both killed can leave two nodes of one name.
+    async fn drop_doubles(&mut self) -> Result<()> {
+        let in_order = self.cluster().nodes;
+        let doubles =
+            in_order.windows(2).filter(|pair| pair[0].number() == pair[1].number() && !pair[1].was_checked());
+        self.give_up(doubles.map(|pair| pair[1].clone()).collect()).await
     }
 
     /// Readies the nodes of an earlier run for being set up again.
     async fn reopen(&mut self) -> Result<()> {
-        self.label(Node::was_checked, labels::READY, labels::UNCHECKED).await?;
+        // More nodes spend a budget sooner, and the old ones must know that before any is launched.
+        if self.record.template.budget.is_some() && self.nodes.len() < self.record.template.size as usize {
+            let (cluster, orders) = (self.cluster(), self.orders(guard::LEAST_DURING_SET_UP));
+            if let Some(helm) = &mut self.helm {
+                helm.give_orders(&cluster, &orders, &self.dialer).await?;
+            }
+        }
+        self.label(Node::was_checked, Labels::default().with(labels::READY, labels::UNCHECKED)).await?;
         let (name, value) = self.host_key_label();
-        self.label(|node| node.labels.get(&name).is_none(), &name, &value).await?;
+        self.label(|node| node.labels.get(&name).is_none(), Labels::default().with(&name, value)).await?;
         let stopped: Vec<Node> =
             self.nodes.iter().filter(|node| node.state == NodeState::Stopped).cloned().collect();
         if !stopped.is_empty() {
@@ -85,13 +117,33 @@ impl Start<'_> {
         Ok(())
     }
 
-    async fn label(&mut self, wanted: impl Fn(&Node) -> bool, key: &str, value: &str) -> Result<()> {
+    async fn label(&mut self, wanted: impl Fn(&Node) -> bool, labels: Labels) -> Result<()> {
         let chosen: Vec<Node> = self.nodes.iter().filter(|node| wanted(node)).cloned().collect();
         if !chosen.is_empty() {
-            self.provider.label(&chosen, key, value).await?;
+            self.provider.label(&chosen, &labels).await?;
         }
         for node in self.nodes.iter_mut().filter(|node| wanted(node)) {
-            node.labels.0.insert(key.to_owned(), value.to_owned());
+            node.labels.0.extend(labels.0.clone());
+        }
+        Ok(())
+    }
+
+    pub(super) fn orders(&self, least_seconds: i64) -> Orders {
+        Orders::new(&self.record.template, self.cut_off.as_ref(), self.provider.now(), least_seconds)
+    }
+
+    /// Enters the nodes in the ledger, and works out the cut-off at their rate.
+    pub(super) async fn account(&mut self) -> Result<()> {
+        let all = [&self.nodes[..], &self.retired[..]].concat();
+        self.record.ledger.settle(&all, &Witness::default(), self.provider.now());
+        self.folder.save(&self.record)?;
+        if let Some(helm) = &mut self.helm {
+            helm.save(&self.record).await?;
+        }
+        // The cut-off from before the launch assumed the dearest rungs, so it can only be too early.
+        match money::reckon(self.provider, &self.record, 0.0).await {
+            Ok(cut_off) => self.cut_off = cut_off,
+            Err(error) => ui::verbose(error.message),
         }
         Ok(())
     }
@@ -110,10 +162,12 @@ impl Start<'_> {
     }
 
     pub(super) fn labels(&self) -> Labels {
-        let (name, value) = self.host_key_label();
+        let ((name, value), template) = (self.host_key_label(), &self.record.template);
         self.cluster_labels()
-            .with(labels::USER, &self.record.template.user)
-            .with(labels::LOGIN_KEY, self.key.fingerprint())
+            .with(labels::TEMPLATE, labels::fit(&self.record.template_name))
+            .with(labels::USER, &template.user)
+            .with(labels::LOGIN_KEY, self.dialer.login.key.fingerprint())
+            .with(labels::ADMITS_CALLER, template.ssh_from.contains(&Source::Auto))
             .with(&name, value)
     }
 
@@ -124,21 +178,30 @@ impl Start<'_> {
         let choices = format!(
             "`gcluster start {name} {flags}` tries again; `gcluster terminate {name} {flags}` ends it"
         );
-        if self.keep_on_failure {
-            return failure.hint(format!("{name} was kept, and is still billing: {choices}"));
+        if self.keep_on_failure && !(is_new && self.nodes.is_empty()) {
+            let lease = self.record.template.abandon_after;
+            let state = if self.provider.place().is_local() { "running" } else { "billing" };
+            return failure.hint(format!("{name} was kept, and is still {state}: {choices}")).hint(format!(
+                "each node that was never ready powers off after {lease} without a terminal in use"
+            ));
         }
-        let ours = self.nodes.iter().filter(|node| node.label(labels::RUN) == self.run).cloned().collect();
-        let mut teardown = Teardown::new(self.provider, name, Some(&self.run), ours, self.site.made());
+        let is_ours = |node: &&Node| node.label(labels::RUN) == self.run && node.is_alive();
+        let ours = self.nodes.iter().filter(is_ours).cloned().collect();
+        let mut teardown = Teardown::new(self.provider, name, Scope::Run(&self.run), ours, self.site.made());
         let was_interrupted = failure.kind == Kind::Interrupted;
         // The cause goes out now, since removal can take minutes.
         ui::report(&failure);
         ui::status("Removing what this run made. Ctrl-C stops that at once.");
         let stop_at = if was_interrupted { 2 } else { interrupts.count() + 1 };
-        match interrupts.until(stop_at, teardown.run(Teardown::DEADLINE)).await {
-            Err(error) if error.kind == Kind::Interrupted => {
-                Error { kind: Kind::Interrupted, ..teardown.leftovers(None) }
-            }
+        match teardown.run_until(interrupts, stop_at, Teardown::DEADLINE).await {
             Err(error) => error,
+            Ok(()) if is_new && teardown.spared_nodes => {
+                self.folder.forget();
+                Error::new(
+                    failure.kind,
+                    format!("this start of {name} was undone; the other one's nodes are untouched"),
+                )
+            }
             Ok(()) if is_new => {
                 self.folder.forget();
                 let error =

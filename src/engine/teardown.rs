@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::Interrupts;
 use crate::error::{Error, Kind, Result};
-use crate::provider::labels::{self, Labels};
+use crate::provider::labels;
 use crate::provider::{Node, NodeState, Provider, Removal, Resource};
 use crate::ui;
 
@@ -15,16 +16,27 @@ const PATIENCE: Duration = Duration::from_secs(20);
 /// How long a node just launched may be missing from listings.
 const UNSEEN_PATIENCE: Duration = Duration::from_secs(120);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope<'a> {
+    Whole,
+    /// What one `start` made.
+    Run(&'a str),
+    Workers,
+    /// All but what may hold the home folder; workers' disks too, even if they outlived their nodes.
+    Remains,
+}
+
 pub struct Teardown<'a> {
     provider: &'a dyn Provider,
     cluster: &'a str,
-    /// Only what this run made; None for everything.
-    run: Option<&'a str>,
+    scope: Scope<'a>,
+    /// The cluster has nodes outside the scope.
+    pub spared_nodes: bool,
     /// Known to exist, though a listing may not show them yet.
     unseen_nodes: Vec<Node>,
     unseen_resources: Vec<Resource>,
     /// What was there at the last look.
-    pub remaining: Vec<String>,
+    remaining: Vec<String>,
 }
 
 impl<'a> Teardown<'a> {
@@ -34,31 +46,47 @@ impl<'a> Teardown<'a> {
     pub fn new(
         provider: &'a dyn Provider,
         cluster: &'a str,
-        run: Option<&'a str>,
+        scope: Scope<'a>,
         nodes: Vec<Node>,
         resources: Vec<Resource>,
     ) -> Self {
         let remaining = nodes.iter().map(describe).chain(resources.iter().map(ToString::to_string)).collect();
-        Self { provider, cluster, run, unseen_nodes: nodes, unseen_resources: resources, remaining }
+        Self {
+            provider,
+            cluster,
+            scope,
+            spared_nodes: false,
+            unseen_nodes: nodes,
+            unseen_resources: resources,
+            remaining,
+        }
     }
 
-    pub async fn run(&mut self, deadline: Duration) -> Result<()> {
+    /// Gives up at the interruption with this number, and says what is left.
+    pub async fn run_until(&mut self, interrupts: &Interrupts, count: u32, deadline: Duration) -> Result<()> {
+        match interrupts.until(count, self.run(deadline)).await {
+            Err(error) if error.kind == Kind::Interrupted => {
+                Err(Error { kind: error.kind, ..self.leftovers(None) })
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn run(&mut self, deadline: Duration) -> Result<()> {
         let began = Instant::now();
         let mut failing_since: Option<(Instant, Vec<String>)> = None;
-        let spinner = ui::Waiting::new();
+        let (spinner, mut failure) = (ui::Waiting::new(), None);
         loop {
-            let outcome = tokio::time::timeout_at(began + deadline, self.round()).await;
-            let failure = match outcome {
+            failure = match tokio::time::timeout_at(began + deadline, self.round()).await {
                 Ok(Ok(true)) => return Ok(()),
-                Ok(Ok(false)) => None,
-                Ok(Err(failure)) => Some(failure),
-                Err(_) => return Err(self.leftovers(None)),
+                Ok(outcome) => outcome.err(),
+                Err(_) => return Err(self.leftovers(failure)),
             };
             spinner.set(&self.summary());
             let patience = if self.unseen_nodes.is_empty() { PATIENCE } else { UNSEEN_PATIENCE };
             let pause = self.provider.poll_interval() * (1 + began.elapsed().as_secs() as u32 / 20).min(5);
             let out_of_time = began.elapsed() + pause >= deadline;
-            match (failure, &failing_since) {
+            match (failure.clone(), &failing_since) {
                 (failure, _) if out_of_time => return Err(self.leftovers(failure)),
                 (Some(failure), Some((since, then))) if *then == self.remaining => {
                     if since.elapsed() > patience {
@@ -88,13 +116,11 @@ impl<'a> Teardown<'a> {
         let by_id: BTreeMap<&str, &Node> =
             self.unseen_nodes.iter().chain(&listed).map(|node| (node.id.as_str(), node)).collect();
         let standing = by_id.into_values().filter(|node| node.state != NodeState::Gone).cloned();
-        let (nodes, others): (Vec<Node>, Vec<Node>) = standing.partition(|node| self.covers(&node.labels));
+        let (nodes, others): (Vec<Node>, Vec<Node>) = standing.partition(|node| self.covers_node(node));
+        self.spared_nodes = others.iter().any(Node::is_alive);
         let by_id: BTreeMap<&str, &Resource> =
             self.unseen_resources.iter().chain(&resources).map(|it| (it.id.as_str(), it)).collect();
-        let doomed = |resource: &&Resource| {
-            let shared = !others.is_empty() && !resource.launches_nodes;
-            self.covers(&resource.labels) && !shared
-        };
+        let doomed = |resource: &&Resource| self.covers(resource, !others.is_empty());
         let (first, last): (Vec<Resource>, Vec<Resource>) =
             by_id.into_values().filter(doomed).cloned().partition(|it| it.launches_nodes);
         if !blind {
@@ -126,11 +152,36 @@ impl<'a> Teardown<'a> {
         failures.into_iter().reduce(Error::and).map_or(Ok(false), Err)
     }
 
-    fn covers(&self, labels: &Labels) -> bool {
-        self.run.is_none() || labels.get(labels::RUN) == self.run
+    fn covers_node(&self, node: &Node) -> bool {
+        match self.scope {
+            Scope::Whole => true,
+            Scope::Run(run) => node.label(labels::RUN) == run,
+            Scope::Workers => !node.is_master(),
+            // Whatever has come to life since the user agreed is no remain.
+            Scope::Remains => {
+                !matches!(node.state, NodeState::Pending | NodeState::Running) && !node.was_checked()
+            }
+        }
+    }
+
+    fn covers(&self, resource: &Resource, nodes_stay: bool) -> bool {
+        let is_of_run = |run| resource.labels.get(labels::RUN) == Some(run);
+        match self.scope {
+            Scope::Whole => true,
+            Scope::Workers => false,
+            Scope::Remains => !nodes_stay && !resource.holds_data,
+            Scope::Run(run) if nodes_stay => resource.launches_nodes && is_of_run(run),
+            // The last one out also takes what an earlier run left and no node uses.
+            Scope::Run(run) => is_of_run(run) || (!resource.holds_data && resource.disk.is_none()),
+        }
     }
 
     async fn remove(&mut self, resource: &Resource) -> Result<()> {
+        // A disk goes with its node, unless someone detached it or chose to keep it.
+        if let Some((_, removal)) = resource.disk.as_ref().filter(|_| self.scope != Scope::Remains) {
+            return Err(Error::failed(format!("the {resource} outlived its node, and may hold data"))
+                .hint(format!("if you do not need it: {removal}")));
+        }
         if let Removal::Done = self.provider.remove(resource).await? {
             self.unseen_resources.retain(|unseen| unseen.id != resource.id);
         }
@@ -145,7 +196,7 @@ impl<'a> Teardown<'a> {
         }
     }
 
-    pub fn leftovers(&self, cause: Option<Error>) -> Error {
+    fn leftovers(&self, cause: Option<Error>) -> Error {
         let message = match self.remaining.is_empty() {
             true => format!("cannot confirm that {} is gone", self.cluster),
             false => format!("some of {} is still there, and may be billing", self.cluster),

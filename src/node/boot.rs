@@ -1,33 +1,46 @@
 //! What a node is given at launch. Any process on the node can read it, so it holds no lasting secret.
 
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::guard::Orders;
 use crate::config::Template;
-use crate::error::{Context, Result};
 use crate::ssh::KeyPair;
 
 /// gcluster's own account. Its home is local, so a dead NFS server locks nobody out.
 pub const LOGIN_ACCOUNT: &str = "gcluster-login";
 
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Boot {
     /// Proves the node on the first connection, which replaces it.
     pub host_key: KeyPair,
     pub login_user: String,
-    /// Runs at each boot, before sshd.
-    pub script: String,
+    /// Each runs at every boot, before sshd.
+    pub commands: Vec<Vec<String>>,
     login_key: String,
 }
 
 impl Boot {
-    pub fn new(template: &Template, login_key: &str) -> Result<Self> {
+    pub fn new(template: &Template, login_key: &str, orders: &Orders, is_master: bool) -> Self {
         let login_user = template.login_user.as_ref().map_or(LOGIN_ACCOUNT, |user| &user.0);
-        let arguments = shlex::try_join([login_user, login_key]).context("cannot pass the key to a node")?;
-        Ok(Self {
+        let bash = |script: &str, arguments: &[&str]| -> Vec<String> {
+            ["bash", "-c", &compact(script), "gcluster"]
+                .iter()
+                .chain(arguments)
+                .map(|it| (*it).to_owned())
+                .collect()
+        };
+        let (program, unit) =
+            (compact(include_str!("scripts/guard.sh")), include_str!("scripts/gcluster-guard.service"));
+        let mut guard = bash(include_str!("scripts/install-guard.sh"), &[&program, unit]);
+        guard.extend(orders.arguments(is_master));
+        Self {
             host_key: KeyPair::generate(),
             login_user: login_user.to_owned(),
-            script: format!("set -- {arguments}\n{}", include_str!("scripts/first-contact.sh")),
+            // The guard is first, so that a node that cannot be entered still ends.
+            commands: vec![guard, bash(include_str!("scripts/first-contact.sh"), &[login_user, login_key])],
             login_key: login_key.to_owned(),
-        })
+        }
     }
 
     /// JSON is YAML too, and needs no care over quoting.
@@ -38,10 +51,17 @@ impl Boot {
                 "ed25519_public": self.host_key.public().to_openssh(),
             },
             "ssh_authorized_keys": [self.login_key],
-            "bootcmd": [["bash", "-c", self.script]],
+            "bootcmd": self.commands,
             "preserve_hostname": true,
             "manage_etc_hosts": false,
         });
         format!("#cloud-config\n{config:#}\n")
     }
+}
+
+/// Drops indents and comment lines: EC2 takes 16 KB of user data.
+fn compact(script: &str) -> String {
+    let lines =
+        script.lines().map(str::trim_start).filter(|line| !line.is_empty() && !line.starts_with("# "));
+    lines.flat_map(|line| [line, "\n"]).collect()
 }

@@ -1,6 +1,7 @@
 //! The scripts that make a machine a node. Each can run twice.
 
 mod boot;
+pub mod guard;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use crate::state::Record;
 
 pub const LIBRARY: &str = "/usr/local/lib/gcluster/lib.sh";
 pub const NODES_FILE: &str = "/etc/gcluster/nodes";
-pub const RECORD_FILE: &str = "/etc/gcluster/cluster.json";
+const RECORD_FILE: &str = "/etc/gcluster/cluster.json";
 /// Starts a line on which a script reports `name=value` to gcluster.
 pub const REPORT_MARK: &str = "@gcluster ";
 
@@ -83,7 +84,7 @@ pub fn set_up(record: &Record, node: &Node, login_key: &str) -> Result<Script> {
         script = script.with_file(&LIBRARY.replace("lib.sh", name), 0o755, text);
     }
     if node.is_master() {
-        script = script.with_file(RECORD_FILE, 0o600, record.to_json()?);
+        script = with_record(script, &record.to_json()?);
     }
     Ok(script)
 }
@@ -133,6 +134,13 @@ pub fn copy_from_master(path: &str, sha256: &str) -> Script {
 }
 
 pub fn read_record() -> Script {
-    let text = format!("[[ ! -e {RECORD_FILE} ]] || base64 -w 4096 {RECORD_FILE} | sed 's/^/{REPORT_MARK}/'");
-    script(&text, Duration::from_secs(30))
+    script(include_str!("scripts/read-record.sh"), Duration::from_secs(30))
+}
+
+pub fn with_record(script: Script, record: &str) -> Script {
+    script.with_file(RECORD_FILE, 0o600, record)
+}
+
+pub fn write_record(record: &Record) -> Result<Script> {
+    Ok(with_record(script(&format!("sync {RECORD_FILE}"), QUICK), &record.to_json()?))
 }

@@ -1,10 +1,12 @@
 //! Decides what to launch next. Values in, values out: no I/O, clock or randomness.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
-use crate::config::Pool;
-use crate::error::{Error, Result};
-use crate::provider::Offer;
+use crate::config::{Pool, Template};
+use crate::error::{Error, Kind, Result};
+use crate::money;
+use crate::provider::{Node, Offer};
 
 /// A run of node numbers that one request can fill.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,6 +14,12 @@ pub struct Gap {
     pub pool: usize,
     pub first: u32,
     pub count: u32,
+}
+
+impl Gap {
+    pub fn numbers(self) -> Range<u32> {
+        self.first..self.first + self.count
+    }
 }
 
 /// A node that exists.
@@ -25,9 +33,11 @@ pub struct Present {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
-    Launch(Gap, Offer),
+    Launch(Gap, Box<Offer>),
     /// The nodes' zone cannot hold the rest, but another zone may hold them all.
     LeaveZone,
+    /// These workers cannot be had, and `min_size` lets the cluster do without them.
+    Forgo(Gap),
     Done,
     Stuck,
 }
@@ -37,18 +47,29 @@ pub enum Step {
 pub struct Ladder {
     pools: Vec<Pool>,
     rungs: Vec<Vec<Offer>>,
+    /// How many workers the cluster can do without, and those that it does.
+    slack: u32,
+    forgone: BTreeSet<u32>,
 }
 
 impl Ladder {
     /// Spot comes before on-demand, then the user's order of types, then price.
-    pub fn new(pools: Vec<Pool>, offers: &[Vec<Offer>]) -> Result<Self> {
-        let mut rungs = Vec::new();
+    pub fn new(template: &Template, offers: &[Vec<Offer>], present: &[Present]) -> Result<Self> {
+        let (pools, mut rungs) = (template.pools(), Vec::new());
         for (pool, offers) in pools.iter().zip(offers) {
             let mut affordable = offers.clone();
+            // Today's prices are no obstacle to nodes that already run.
+            let is_full = pool.numbers.clone().all(|number| present.iter().any(|node| node.number == number));
             if let Some(limit) = pool.machines.max_price {
                 affordable.retain(|offer| offer.price.is_some_and(|price| price <= limit.0));
-                if affordable.is_empty() {
-                    return Err(too_dear(offers, limit.0));
+                if affordable.is_empty() && !is_full {
+                    return Err(Error { kind: Kind::NoRoom, ..too_dear(offers, limit.0) });
+                }
+            }
+            if template.budget.is_some() {
+                affordable.retain(|offer| offer.bound.is_some());
+                if affordable.is_empty() && !is_full {
+                    return Err(money::unpriced());
                 }
             }
             affordable.sort_by(|a, b| {
@@ -57,7 +78,28 @@ impl Ladder {
             });
             rungs.push(affordable);
         }
-        Ok(Self { pools, rungs })
+        Ok(Self { pools, rungs, slack: template.size - template.min_size, forgone: BTreeSet::new() })
+    }
+
+    pub fn spare(&self) -> u32 {
+        self.slack.saturating_sub(self.forgone.len() as u32)
+    }
+
+    pub fn forgo(&mut self, numbers: impl IntoIterator<Item = u32>) {
+        self.forgone.extend(numbers);
+    }
+
+    /// The fewest nodes that make a launch for this gap worth having.
+    pub fn least(&self, gap: Gap) -> u32 {
+        gap.count.saturating_sub(self.spare()).max(1)
+    }
+
+    /// Puts last the rung that keeps giving nodes that die.
+    pub fn demote(&mut self, node: &Node) {
+        let is_its_rung = |rung: &Offer| {
+            (rung.market, &rung.instance_type, &rung.zone) == (node.market, &node.instance_type, &node.zone)
+        };
+        self.rungs.iter_mut().for_each(|rungs| rungs.sort_by_key(is_its_rung));
     }
 
     pub fn rungs(&self, pool: usize) -> &[Offer] {
@@ -81,39 +123,49 @@ impl Ladder {
             zones.retain(|zone| *zone == node.zone);
         }
         if let Some(offer) = self.rungs[gap.pool].iter().find(|offer| zones.contains(offer.zone.as_str())) {
-            return Step::Launch(gap, offer.clone());
+            return Step::Launch(gap, Box::new(offer.clone()));
         }
+        let zone = present.iter().min_by_key(|node| node.number).map(|node| &node.zone);
+        let is_hopeless = |gap: &&Gap| {
+            !self.rungs[gap.pool].iter().any(|offer| zone.is_none_or(|zone| *zone == offer.zone))
+        };
         let movable = !present.is_empty() && present.iter().all(|node| node.expendable);
-        match movable && !self.zones_for(0..self.pools.len()).is_empty() {
-            true => Step::LeaveZone,
-            false => Step::Stuck,
+        match gaps.iter().rfind(is_hopeless) {
+            Some(&gap) if !self.pools[gap.pool].is_master() && gap.count <= self.spare() => Step::Forgo(gap),
+            _ if movable && !self.zones_for(0..self.pools.len()).is_empty() => Step::LeaveZone,
+            _ => Step::Stuck,
         }
     }
 
-    /// The launches that happen if none is refused; None if the nodes cannot share a zone.
-    pub fn forecast(&self, present: &[Present]) -> Option<Vec<(Gap, Offer)>> {
-        let (mut present, mut launches) = (present.to_vec(), Vec::new());
+    /// The launches that happen if none is refused.
+    pub fn forecast(&self, present: &[Present]) -> Result<Vec<(Gap, Offer)>> {
+        let (mut ladder, mut present, mut launches) = (self.clone(), present.to_vec(), Vec::new());
         loop {
-            match self.next(&present) {
-                Step::Done => return Some(launches),
-                Step::LeaveZone | Step::Stuck => return None,
+            match ladder.next(&present) {
+                Step::Done => return Ok(launches),
+                Step::Forgo(gap) => ladder.forgo(gap.numbers()),
+                Step::LeaveZone | Step::Stuck => {
+                    return Err(Error::new(Kind::NoRoom, "no one zone offers every node of this cluster")
+                        .hint("choose other types, or raise `max_price`"));
+                }
                 Step::Launch(gap, offer) => {
                     let node = |number| Present { number, zone: offer.zone.clone(), expendable: true };
-                    present.extend((gap.first..gap.first + gap.count).map(node));
-                    launches.push((gap, offer));
+                    present.extend(gap.numbers().map(node));
+                    launches.push((gap, *offer));
                 }
             }
         }
     }
 
-    /// Dollars an hour if every gap ends up on its dearest rung, as far as prices are known.
-    pub fn dearest(&self, present: &[Present]) -> f64 {
-        let dearest = |gap: &Gap| self.rungs[gap.pool].iter().map(|offer| offer.floor).fold(0.0, f64::max);
+    /// Dollars an hour if every gap ends up on its dearest rung, by this measure of price.
+    pub fn dearest(&self, present: &[Present], price: impl Fn(&Offer) -> f64) -> f64 {
+        let dearest = |gap: &Gap| self.rungs[gap.pool].iter().map(&price).fold(0.0, f64::max);
         self.gaps(present).iter().map(|gap| dearest(gap) * f64::from(gap.count)).sum()
     }
 
     fn gaps(&self, present: &[Present]) -> Vec<Gap> {
-        let taken: BTreeSet<u32> = present.iter().map(|node| node.number).collect();
+        let taken: BTreeSet<u32> =
+            present.iter().map(|node| node.number).chain(self.forgone.clone()).collect();
         let mut gaps: Vec<Gap> = Vec::new();
         for (pool, wanted) in self.pools.iter().enumerate() {
             for number in wanted.numbers.clone().filter(|number| !taken.contains(number)) {

@@ -60,7 +60,7 @@ pub enum Phase {
 
 impl Phase {
     pub fn is_built(self) -> bool {
-        !matches!(self, Self::Drain | Self::Busy)
+        self != Self::Drain
     }
 }
 

@@ -10,6 +10,19 @@ pub const OWNER: &str = "gcluster-owner";
 pub const RUN: &str = "gcluster-run";
 /// A node's number is this plus its index in the launch.
 pub const FIRST_NODE: &str = "gcluster-first-node";
+/// The client token of the request that made the node.
+pub const LAUNCH: &str = "gcluster-launch";
+pub const TEMPLATE: &str = "gcluster-template";
+/// Whether `ssh_from` has `auto`.
+pub const ADMITS_CALLER: &str = "gcluster-admits-caller";
+pub const DISK: &str = "gcluster-disk-gib";
+/// The most that a spot request pays an hour.
+pub const CAP: &str = "gcluster-cap";
+/// The limits, for listings only: the nodes' own files decide.
+pub const IDLE_TIMEOUT: &str = "gcluster-idle-timeout";
+pub const MAX_LIFETIME: &str = "gcluster-max-lifetime";
+pub const BUDGET: &str = "gcluster-budget";
+pub const CUT_OFF: &str = "gcluster-cut-off";
 pub const USER: &str = "gcluster-user";
 pub const LOGIN_USER: &str = "gcluster-login-user";
 pub const LOGIN_KEY: &str = "gcluster-login-key";
@@ -25,7 +38,7 @@ pub const READY: &str = "gcluster-ready";
 /// The value of `READY` on a once-checked node whose cluster is being set up again.
 pub const UNCHECKED: &str = "no";
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 pub struct Labels(pub BTreeMap<String, String>);
 
 impl Labels {
@@ -46,4 +59,13 @@ pub fn fit(text: &str) -> String {
         _ => '-',
     });
     fitted.take(63).collect()
+}
+
+/// A value cannot hold a point, so money is in millionths of a dollar.
+pub fn from_dollars(dollars: f64) -> String {
+    format!("{:.0}", dollars * 1e6)
+}
+
+pub fn to_dollars(value: &str) -> Option<f64> {
+    value.parse::<u64>().ok().map(|millionths| millionths as f64 / 1e6)
 }

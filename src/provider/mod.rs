@@ -14,9 +14,10 @@ use serde::{Deserialize, Serialize};
 
 use self::labels::Labels;
 pub use self::node::{GpuSet, Market, Node, NodeState};
-use crate::config::values::{Port, ProviderKind};
+use crate::config::values::{Port, ProviderKind, Source};
 use crate::config::{Config, Template, unbuilt};
 use crate::error::{Error, Result};
+use crate::money::{Entry, Prices};
 use crate::node::Boot;
 
 /// Where clusters can be.
@@ -79,6 +80,11 @@ pub trait Provider: Send + Sync {
     /// How often a cluster may be polled while its nodes change state.
     fn poll_interval(&self) -> Duration;
 
+    /// Whether a node that was just launched can be missing from a listing.
+    fn listings_lag(&self) -> bool {
+        true
+    }
+
     /// Whether the provider itself gives all nodes the same home folder.
     fn shares_home(&self) -> bool {
         false
@@ -93,7 +99,24 @@ pub trait Provider: Send + Sync {
     /// Makes every check that can fail for free, and changes nothing.
     async fn survey(&self, template: &Template) -> Result<Box<dyn Site>>;
 
-    async fn label(&self, nodes: &[Node], key: &str, value: &str) -> Result<()>;
+    /// Unix time, on the clock that the nodes' times are from.
+    fn now(&self) -> i64;
+
+    async fn prices(&self, entries: &[Entry]) -> Result<Prices>;
+
+    /// Lets `sources` reach the cluster's SSH. Returns what the user should be told.
+    async fn admit(&self, cluster: &str, sources: &[Source]) -> Result<Option<String>>;
+
+    async fn label(&self, nodes: &[Node], labels: &Labels) -> Result<()>;
+
+    async fn stop(&self, nodes: &[Node]) -> Result<()>;
+
+    async fn reboot(&self, nodes: &[Node]) -> Result<()>;
+
+    /// Terminates nodes that may be too new to be known, with whatever would launch them again.
+    async fn discard(&self, nodes: &[Node]) -> Result<()> {
+        self.terminate(nodes).await
+    }
 
     /// Boots stopped nodes.
     async fn wake(&self, nodes: &[Node]) -> Result<()>;
@@ -119,8 +142,31 @@ pub trait Site: Send + Sync {
     /// What `prepare` made, which a listing may not show yet.
     fn made(&self) -> Vec<Resource>;
 
-    /// Tries one rung, for all of the nodes or none.
-    async fn launch(&self, launch: &Launch<'_>) -> Result<Vec<Node>, LaunchError>;
+    /// Tries one rung. Sending the same launch again returns the same nodes.
+    async fn launch(&self, launch: &Launch) -> Result<Vec<Node>, LaunchError>;
+
+    /// Says whether these launches would be allowed, and changes nothing.
+    async fn diagnose(&self, _launches: &[Launch]) -> Vec<Finding> {
+        Vec::new()
+    }
+}
+
+/// One of `doctor`'s verdicts.
+pub struct Finding {
+    pub check: &'static str,
+    pub outcome: Result<String>,
+    /// The trouble does not keep a cluster from starting.
+    pub is_doubt: bool,
+}
+
+impl Finding {
+    pub fn new(check: &'static str, outcome: Result<String>) -> Self {
+        Self { check, outcome, is_doubt: false }
+    }
+
+    pub fn doubt(check: &'static str, trouble: Error) -> Self {
+        Self { check, outcome: Err(trouble), is_doubt: true }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -133,7 +179,7 @@ pub struct Survey {
 }
 
 /// One way to rent a node: a rung of the ladder.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Offer {
     pub market: Market,
     pub zone: String,
@@ -148,16 +194,23 @@ pub struct Offer {
     pub floor: f64,
     /// The account's limit that this offer counts against.
     pub quota: String,
+    /// The most that the node, its disk and its address can cost an hour, if that is known.
+    pub bound: Option<f64>,
     pub image: String,
+    /// All else that the provider needs to send the same request twice.
+    pub terms: serde_json::Value,
 }
 
-pub struct Launch<'a> {
-    pub pool: usize,
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Launch {
+    pub token: String,
     pub first: u32,
     pub count: u32,
-    pub offer: &'a Offer,
+    /// Below this many, none is launched.
+    pub least: u32,
+    pub offer: Offer,
     pub labels: Labels,
-    pub boot: &'a Boot,
+    pub boot: Boot,
 }
 
 #[derive(Debug)]
@@ -166,6 +219,8 @@ pub enum LaunchError {
     Refused(String),
     /// No rung that counts against the same quota will do.
     Quota(Error),
+    /// The launch may have happened.
+    Unsure(Error),
     Fatal(Error),
 }
 
@@ -183,6 +238,16 @@ pub struct Resource {
     pub labels: Labels,
     /// It can make nodes, so it goes before they do. All else goes after.
     pub launches_nodes: bool,
+    /// The user's home folder may be on it.
+    pub holds_data: bool,
+    /// For a disk that should end with its node: its size, and how a user deletes it if it did not.
+    pub disk: Option<(u32, String)>,
+}
+
+impl Resource {
+    pub fn new(kind: &'static str, id: &str, labels: Labels) -> Self {
+        Self { kind, id: id.to_owned(), labels, launches_nodes: false, holds_data: false, disk: None }
+    }
 }
 
 impl Display for Resource {

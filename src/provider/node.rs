@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::net::{IpAddr, SocketAddr};
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use super::labels::{self, Labels};
 use crate::names;
@@ -19,7 +19,8 @@ pub enum NodeState {
     Gone,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Market {
     Spot,
     OnDemand,
@@ -49,14 +50,8 @@ impl Display for Market {
     }
 }
 
-impl Serialize for Market {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
 /// The GPUs of one node.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct GpuSet {
     pub count: u32,
     pub model: String,
@@ -90,6 +85,11 @@ pub struct Node {
     pub state: NodeState,
     /// Why the node stopped or ended.
     pub reason: Option<String>,
+    /// Someone asked the provider to stop or end it.
+    pub ended_on_request: bool,
+    /// When it last started, and when it stopped or ended, on the provider's clock.
+    pub launched: Option<i64>,
+    pub ended: Option<i64>,
     pub public_ip: Option<IpAddr>,
     pub private_ip: Option<IpAddr>,
     /// Where this machine finds the node's sshd.

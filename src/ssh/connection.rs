@@ -10,11 +10,13 @@ use russh::client::{self, Handle, Msg};
 use russh::keys::agent::client::AgentClient;
 use russh::keys::{Algorithm, HashAlg, PrivateKeyWithHashAlg, PublicKeyOrCertificate};
 use russh::{Channel, ChannelMsg, Preferred, Sig};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::process::Child;
 use tokio::time::timeout;
 
 use super::lines::Lines;
-use super::{HostKey, LoginKey};
+use super::{HostKey, LoginKey, Proxy};
 use crate::error::{Context, Error, Result};
 
 const HANDSHAKE: Duration = Duration::from_secs(20);
@@ -50,6 +52,9 @@ impl From<russh::Error> for ConnectError {
     }
 }
 
+trait Wire: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Wire for T {}
+
 struct Pinned(Vec<HostKey>);
 
 impl client::Handler for Pinned {
@@ -76,22 +81,70 @@ pub enum Stream {
     Err,
 }
 
-pub struct Connection(Handle<Pinned>);
+/// How this machine gets into a cluster.
+#[derive(Clone)]
+pub struct Login {
+    pub key: LoginKey,
+    pub proxy: Option<Proxy>,
+}
+
+#[derive(Clone)]
+pub struct Connection {
+    handle: Arc<Handle<Pinned>>,
+    _proxy: Option<Arc<Child>>,
+}
 
 impl Connection {
-    pub async fn open(target: &Target, key: &LoginKey, dial: Duration) -> Result<Self, ConnectError> {
+    pub async fn open(target: &Target, login: &Login, dial: Duration) -> Result<Self, ConnectError> {
+        if let Some(proxy) = &login.proxy {
+            return Self::through(proxy, target, &login.key).await;
+        }
         let address = target.address;
         let socket = timeout(dial, TcpStream::connect(address))
             .await
             .map_err(|_| ConnectError::Unreachable(format!("{address} does not answer")))?
             .map_err(|cause| ConnectError::Unreachable(format!("{address}: {cause}")))?;
         let _ = socket.set_nodelay(true);
-        timeout(HANDSHAKE, Self::log_in(socket, target, key)).await.unwrap_or_else(|_| {
-            Err(ConnectError::Handshake(format!("{address} takes the connection but does not speak SSH")))
-        })
+        Ok(Self { handle: Self::log_in_soon(socket, target, &login.key).await?, _proxy: None })
     }
 
-    async fn log_in(socket: TcpStream, target: &Target, key: &LoginKey) -> Result<Self, ConnectError> {
+    async fn through(proxy: &Proxy, target: &Target, key: &LoginKey) -> Result<Self, ConnectError> {
+        let failed = |cause: &dyn Display| ConnectError::Handshake(format!("the proxy failed: {cause}"));
+        let mut child = proxy.spawn(target.address).map_err(|cause| failed(&cause))?;
+        let (Some(input), Some(output), Some(mut errors)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        else {
+            return Err(failed(&"it has no pipes"));
+        };
+        match Self::log_in_soon(tokio::io::join(output, input), target, key).await {
+            Ok(handle) => {
+                tokio::spawn(async move { tokio::io::copy(&mut errors, &mut tokio::io::sink()).await });
+                Ok(Self { handle, _proxy: Some(Arc::new(child)) })
+            }
+            Err(ConnectError::Handshake(cause)) => {
+                let mut said = Vec::new();
+                let _ = timeout(Duration::from_millis(500), errors.take(2000).read_to_end(&mut said)).await;
+                let said = String::from_utf8_lossy(&said).split_whitespace().collect::<Vec<_>>().join(" ");
+                Err(failed(if said.is_empty() { &cause } else { &said }))
+            }
+            Err(other) => Err(other),
+        }
+    }
+
+    async fn log_in_soon(
+        stream: impl Wire,
+        target: &Target,
+        key: &LoginKey,
+    ) -> Result<Arc<Handle<Pinned>>, ConnectError> {
+        let silent = || ConnectError::Handshake(format!("{} does not speak SSH", target.address));
+        timeout(HANDSHAKE, Self::log_in(stream, target, key)).await.map_err(|_| silent())?.map(Arc::new)
+    }
+
+    async fn log_in(
+        socket: impl Wire,
+        target: &Target,
+        key: &LoginKey,
+    ) -> Result<Handle<Pinned>, ConnectError> {
         let config = client::Config {
             keepalive_interval: Some(Duration::from_secs(15)),
             keepalive_max: 6,
@@ -117,14 +170,15 @@ impl Connection {
             }
         };
         match outcome.success() {
-            true => Ok(Self(handle)),
+            true => Ok(handle),
             false => Err(ConnectError::Rejected(target.user.clone())),
         }
     }
 
-    pub(super) async fn start(&self, command: &str) -> Result<Channel<Msg>> {
+    pub async fn start(&self, command: &str) -> Result<Channel<Msg>> {
         const WHAT: &str = "cannot open an SSH session";
-        let channel = timeout(HANDSHAKE, self.0.channel_open_session()).await.context(WHAT)?.context(WHAT)?;
+        let channel =
+            timeout(HANDSHAKE, self.handle.channel_open_session()).await.context(WHAT)?.context(WHAT)?;
         channel.exec(true, command).await.context(WHAT)?;
         Ok(channel)
     }
@@ -147,7 +201,7 @@ impl Connection {
                 () = &mut stop => {
                     let _ = channel.signal(Sig::INT).await;
                     // The reply proves that the signal has left this machine.
-                    let _ = timeout(Duration::from_secs(2), self.0.send_ping()).await;
+                    let _ = timeout(Duration::from_secs(2), self.handle.send_ping()).await;
                     return Err(Error::interrupted());
                 }
             };

@@ -5,9 +5,11 @@ mod host_key;
 mod lines;
 mod login_key;
 pub mod openssh;
+mod proxy;
 mod shell;
 
-pub use self::connection::{ConnectError, Connection, Stream, Target};
+pub use self::connection::{ConnectError, Connection, Login, Stream, Target};
 pub use self::host_key::{HostKey, KeyPair};
 pub use self::login_key::{KeySource, LoginKey};
+pub use self::proxy::Proxy;
 pub use self::shell::{RootShell, Script};

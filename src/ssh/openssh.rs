@@ -6,14 +6,14 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::{LoginKey, Target};
+use super::{Login, Target};
 use crate::error::{Error, Result};
 use crate::state::{self, Folder};
 
 /// Replaces this process, so that signals and the exit status are ssh's own.
 pub fn hand_over(
     target: &Target,
-    key: &LoginKey,
+    Login { key, proxy }: &Login,
     folder: &Folder,
     flags: &[&str],
     command: Option<&str>,
@@ -52,6 +52,9 @@ pub fn hand_over(
         "LogLevel=ERROR",
     ] {
         ssh.args(["-o", option]);
+    }
+    if let Some(proxy) = proxy {
+        ssh.arg("-o").arg(format!("ProxyCommand={}", proxy.0));
     }
     let failure = ssh.args(flags).arg("--").arg(target.address.ip().to_string()).args(command).exec();
     Err(match failure.kind() {

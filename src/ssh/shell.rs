@@ -50,7 +50,16 @@ impl Script {
         self
     }
 
+    /// A root-only program that does what running this script does, for a node to run by itself.
+    pub fn to_program(&self) -> Result<String> {
+        Ok(format!("#!/bin/bash\n{SHELL_FUNCTIONS}{}\n", self.to_subshell()?))
+    }
+
     fn to_shell_input(&self, end_mark: &str) -> Result<String> {
+        Ok(format!("{} 2>&1\nprintf '\\n{end_mark} %d\\n' $?\n", self.to_subshell()?))
+    }
+
+    fn to_subshell(&self) -> Result<String> {
         let quote = |text| shlex::try_quote(text).context("cannot pass a value to a script");
         let mut input = String::from("(\nset -e\n");
         for (path, mode, content) in &self.files {
@@ -61,8 +70,7 @@ impl Script {
         }
         let (seconds, text) = (self.timeout.as_secs(), BASE64.encode(self.text.as_bytes()));
         let _ = writeln!(input, "run {} {seconds} <<<'{text}'", quote(&self.user)?);
-        let _ = writeln!(input, ") 2>&1\nprintf '\\n{end_mark} %d\\n' $?");
-        Ok(input)
+        Ok(input + ")")
     }
 }
 

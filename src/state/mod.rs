@@ -1,5 +1,6 @@
 //! Files on the user's machine. Listing and terminating need none of them.
 
+mod journal;
 mod record;
 
 use std::fs::{DirBuilder, File, TryLockError};
@@ -13,8 +14,9 @@ use etcetera::base_strategy::Xdg;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
+pub use self::journal::Journal;
 pub use self::record::Record;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Kind, Result};
 use crate::provider::Place;
 
 fn xdg() -> Result<Xdg> {
@@ -27,6 +29,18 @@ pub fn user_config() -> Result<PathBuf> {
 
 pub fn managed_key() -> Result<PathBuf> {
     Ok(xdg()?.data_dir().join("gcluster/id_ed25519"))
+}
+
+/// Tells this machine's firewall rules from other machines'. It is made on first use.
+pub fn machine_id() -> String {
+    let stored = || {
+        let path = xdg().ok()?.data_dir().join("gcluster/machine-id");
+        if !path.exists() {
+            create_file(&path, &crate::names::random_id().as_bytes()[..12]).ok()?;
+        }
+        std::fs::read_to_string(path).ok().filter(|id| id.chars().all(|c| c.is_ascii_hexdigit()))
+    };
+    stored().unwrap_or_else(|| "unknown".to_owned())
 }
 
 fn clusters() -> Result<PathBuf> {
@@ -87,6 +101,10 @@ impl Folder {
         self.0.join("ssh/login.pub")
     }
 
+    pub fn journal(&self) -> Journal {
+        Journal(self.0.join("launches.json"))
+    }
+
     fn record_path(&self) -> PathBuf {
         self.0.join("cluster.json")
     }
@@ -102,6 +120,7 @@ impl Folder {
 
     /// Drops the keys of a cluster that is gone. Its logs stay until the name is used again.
     pub fn forget(&self) {
+        self.journal().clear();
         let _ = std::fs::remove_file(self.record_path());
         let _ = std::fs::remove_dir_all(self.0.join("ssh"));
     }
@@ -117,10 +136,11 @@ impl Folder {
             .and_then(|()| File::create(&path))
             .context(format!("cannot write {}", path.display()))?;
         match file.try_lock() {
-            Err(TryLockError::WouldBlock) => {
-                Err(Error::failed(format!("another gcluster on this machine is changing {cluster}"))
-                    .hint("wait for it to end, then run this again"))
-            }
+            Err(TryLockError::WouldBlock) => Err(Error::new(
+                Kind::Locked,
+                format!("another gcluster on this machine is changing {cluster}"),
+            )
+            .hint("wait for it to end, then run this again")),
             // Some network file systems have no locks, which is no reason to refuse to work.
             Ok(()) | Err(TryLockError::Error(_)) => Ok(file),
         }

@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Template;
 use crate::error::{Context, Error, Result};
+use crate::money::{Ledger, Witness};
+use crate::names;
 use crate::plugin::Plugin;
-use crate::provider::Place;
+use crate::provider::{Node, Place};
 use crate::ssh::{KeyPair, KeySource};
 
 const FORMAT: u64 = 1;
@@ -29,6 +31,7 @@ pub struct Record {
     pub secrets: BTreeMap<String, String>,
     /// Scripts that each node runs once, before any plugin.
     pub user_data: Vec<String>,
+    pub ledger: Ledger,
 }
 
 impl Record {
@@ -45,6 +48,7 @@ impl Record {
             cluster_key: KeyPair::generate(),
             secrets: BTreeMap::new(),
             user_data: Vec::new(),
+            ledger: Ledger::default(),
         }
     }
 
@@ -55,6 +59,29 @@ impl Record {
             return Err(Error::failed("a newer gcluster made this cluster").hint("upgrade gcluster"));
         }
         serde_json::from_value(value).context(DAMAGED)
+    }
+
+    /// Makes those that the plugins ask for and that do not exist yet.
+    pub fn make_secrets(&mut self) {
+        for plugin in &self.plugins {
+            for name in &plugin.secrets {
+                self.secrets
+                    .entry(format!("{}/{name}", plugin.name))
+                    .or_insert_with(|| names::random_id() + &names::random_id());
+            }
+        }
+    }
+
+    /// An earlier cluster of the same name had another host key.
+    pub fn describes(&self, node: &Node) -> bool {
+        node.host_keys().contains(&self.host_key.public())
+    }
+
+    /// Brings the ledger up to date with a listing of the cluster's name.
+    pub fn settle(&mut self, listed: &[Node], witness: &Witness, now: i64) {
+        let ours: Vec<Node> =
+            listed.iter().filter(|node| node.is_alive() || self.describes(node)).cloned().collect();
+        self.ledger.settle(&ours, witness, now);
     }
 
     pub fn to_json(&self) -> Result<String> {

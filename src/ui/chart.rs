@@ -5,7 +5,7 @@ use plotters::prelude::*;
 use textplots::{ColorPlot, LabelBuilder, LabelFormat, Plot, Shape, TickDisplay, TickDisplayBuilder};
 
 use crate::error::{Context, Result};
-use crate::spot::Series;
+use crate::money::spot::Series;
 
 /// One instance type's price in each of its zones, the cheapest first.
 pub struct Panel<'a> {

@@ -41,6 +41,7 @@ pub fn to_json(cluster: &Cluster, ssh: Option<&SshStatus>) -> Value {
         "region": cluster.place.region,
         "state": cluster.state(),
         "owner": cluster.label(labels::OWNER),
+        "limits": super::limits::to_json(cluster),
         "nodes": cluster.nodes.iter().map(node).collect::<Vec<_>>(),
     })
 }
@@ -51,9 +52,10 @@ pub fn heading(cluster: &Cluster) -> String {
         .first()
         .filter(|_| !cluster.place.is_local())
         .map(|node| format!(", zone {}", node.zone));
+    let limits = super::limits::summary(cluster).map(|text| format!("\nLimits: {text}")).unwrap_or_default();
     let (state, owner) = (cluster.state(), cluster.label(labels::OWNER));
     printable(&format!(
-        "{}: {state}, in {}{}, owned by {owner}",
+        "{}: {state}, in {}{}, owned by {owner}{limits}",
         cluster.name,
         cluster.place,
         zone.unwrap_or_default()

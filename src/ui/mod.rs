@@ -2,6 +2,7 @@
 
 pub mod chart;
 pub mod clusters;
+pub mod limits;
 pub mod plan;
 mod progress;
 mod stopwatch;
@@ -155,4 +156,19 @@ pub fn hourly(prices: impl IntoIterator<Item = Option<f64>>) -> String {
 
 pub fn dollars(amount: f64) -> String {
     if amount < 0.1 { format!("${amount:.3}") } else { format!("${amount:.2}") }
+}
+
+pub fn exact(amount: Option<f64>) -> String {
+    amount.map_or("unknown".to_owned(), |amount| format!("${amount:.4}"))
+}
+
+/// A sum that admits what it lacks.
+pub fn total(amounts: impl IntoIterator<Item = Option<f64>>) -> String {
+    let amounts: Vec<Option<f64>> = amounts.into_iter().collect();
+    let known = dollars(amounts.iter().flatten().sum::<f64>() + 0.0);
+    match amounts.iter().filter(|amount| amount.is_none()).count() {
+        0 => known,
+        unknown if unknown == amounts.len() => "unknown".to_owned(),
+        unknown => format!("{known} plus {} at an unknown price", count(unknown, "item")),
+    }
 }

@@ -16,7 +16,7 @@ pub struct Plan<'a> {
     /// Dollars an hour on the dearest rungs.
     pub dearest: f64,
     pub plugins: Vec<&'a str>,
-    pub notes: &'a [String],
+    pub notes: Vec<String>,
 }
 
 impl Plan<'_> {
@@ -58,7 +58,7 @@ impl Plan<'_> {
                 offer.market.to_string(),
                 offer.zone.clone(),
                 offer.gpus.to_string(),
-                offer.price.map_or("unknown".to_owned(), |price| format!("${price:.4}")),
+                super::exact(offer.price),
                 offer.image.clone(),
             ]
         });
@@ -107,7 +107,7 @@ impl Plan<'_> {
         };
         let launch = |(gap, offer): &(Gap, Offer)| {
             let mut value = rung(offer);
-            value["nodes"] = (gap.first..gap.first + gap.count).map(names::node).collect();
+            value["nodes"] = gap.numbers().map(names::node).collect();
             value["ladder"] = self.ladder.rungs(gap.pool).iter().map(rung).collect();
             value
         };

@@ -26,24 +26,23 @@ fn spinner(template: &str) -> ProgressBar {
 }
 
 pub struct Progress {
-    names: Vec<String>,
     lines: Vec<ProgressBar>,
 }
 
 impl Progress {
-    pub fn new(names: Vec<String>) -> Self {
+    pub fn new(nodes: u32) -> Self {
         // Where there are more nodes than rows, nodes take turns on them.
         let rows = usize::from(console::Term::stderr().size().0).saturating_sub(4).max(1);
-        let count = if is_live() { names.len().min(rows) } else { 0 };
+        let count = if is_live() { rows.min(nodes as usize) } else { 0 };
         let lines = (0..count)
             .map(|_| spinner("{spinner:.cyan} {prefix} {elapsed:>3.dim} {wide_msg:.dim}"))
             .collect();
-        Self { names, lines }
+        Self { lines }
     }
 
-    pub fn bar(&self, index: usize) -> Bar {
-        let line = index.checked_rem(self.lines.len()).map(|row| self.lines[row].clone());
-        Bar { name: self.names[index].clone(), line }
+    pub fn bar(&self, number: u32) -> Bar {
+        let line = (number as usize).checked_rem(self.lines.len()).map(|row| self.lines[row].clone());
+        Bar { name: crate::names::node(number), line }
     }
 }
 

@@ -8,6 +8,7 @@ from moto.core.utils import utcnow
 from moto.ec2.models.instance_types import INSTANCE_TYPE_OFFERINGS, INSTANCE_TYPES
 
 REGIONS = ("us-east-1", "us-west-2")
+DISK_GIB_MONTH = 0.08
 
 DEEP_LEARNING = "deeplearning/ami/{}/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
 UBUNTU = "canonical/ubuntu/server/{}/stable/current/amd64/hvm/ebs-{}/ami-id"

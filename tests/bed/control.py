@@ -44,6 +44,10 @@ class Control:
         """Takes `text` or `file`."""
         self.world.files[path] = content
 
+    def policy(self, document: Json) -> None:
+        """From now on, only what this IAM policy allows is allowed."""
+        self.world.policy = document
+
     def calls(self) -> list[Json]:
         return self.world.calls
 

@@ -2,6 +2,7 @@
 
 import copy
 import fnmatch
+import threading
 import time
 from datetime import UTC, datetime
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import moto.ec2.models.elastic_network_interfaces
 import moto.ec2.responses
 from moto.core import DEFAULT_ACCOUNT_ID
-from moto.core.responses import ActionResult
+from moto.core.responses import ActionResult, EmptyResult
 from moto.core.utils import get_service_model, utcnow
 from moto.ec2.exceptions import EC2ClientError as Refusal
 from moto.ec2.models.amis import Ami
@@ -166,7 +167,16 @@ class Ec2(moto.ec2.responses.EC2Response):
         self.world.sync()
         return ActionResult({"StartingInstances": changes})
 
-    # --- Types and spot.
+    def reboot_instances(self) -> ActionResult:
+        for instance in self.changing("pending", "stopping", "stopped", *GONE)[0]:
+            # As on EC2, the node is still up when the reply comes.
+            threading.Timer(1.5, self.world.reboot, [instance]).start()
+        return EmptyResult()
+
+    # --- Regions, types and spot.
+
+    def describe_regions(self) -> ActionResult:
+        return ActionResult({"Regions": [{"RegionName": region} for region in catalog.REGIONS]})
 
     def describe_instance_types(self) -> ActionResult:
         filters, sold = self._filters_from_querystring(), catalog.zones(self.region)

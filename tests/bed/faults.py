@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-# Of the calls that match `action` (a name, or "write" for any that changes something), a wire fault
-# passes over `skip` and then hits `count`, one in `every`.
-WIRE = {"action": "", "skip": 0, "count": 10**6, "every": 1}
+# Of the calls that match `action` (a name, or "write" for any that changes something) and the access
+# `key`, a wire fault passes over `skip` and then hits `count`, one in `every`.
+WIRE = {"action": "", "key": "", "skip": 0, "count": 10**6, "every": 1}
 
 KNOWN: dict[str, dict[str, Any]] = {
     # The call is refused; with `after`, only once it has taken effect.
@@ -18,7 +18,7 @@ KNOWN: dict[str, dict[str, Any]] = {
     "no-capacity": {"type": "", "zone": "", "market": "", "region": "", "room": 0},
     "quota": {"family": "", "market": "", "region": "", "vcpus": 0},
     # New instances and groups are unknown and unlisted for a while.
-    "lag": {"seconds": 3.0},
+    "lag": {"seconds": 3.0, "groups": True},
     # Listings start with an empty page that has a token.
     "pages": {"size": 2},
     "slow-shutdown": {"seconds": 3.0},
@@ -43,10 +43,12 @@ class Fault:
     def matches(self, name: str, **facts: object) -> bool:
         return self.name == name and all(self[key] in ("", 0, value) for key, value in facts.items())
 
-    def hits(self, action: str) -> bool:
+    def hits(self, action: str, key: str) -> bool:
         """Counts a call against a wire fault."""
         wanted = self.options.get("action")
         if wanted not in ("", action) and not (wanted == "write" and is_write(action)):
+            return False
+        if self["key"] not in ("", key):
             return False
         self.seen += 1
         turn = self.seen - 1 - self["skip"]

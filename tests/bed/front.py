@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug.test import Client
 
+import iam
 import services
 from faults import Fault, is_write
 from net import ROUTER
@@ -36,6 +37,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def send_head(self, status: int, length: int) -> None:
         self.send_response_only(status)
+        self.send_header("Date", self.date_time_string())
         self.send_header("Content-Length", str(length))
         self.end_headers()
 
@@ -68,7 +70,7 @@ class Handler(BaseHTTPRequestHandler):
             action = request["Action"]
         call = {"action": action, "key": scope[1], "region": scope[2], "service": scope[3], "request": request}
         with self.world.lock:
-            hits = [fault for fault in self.world.faults if scope[1] != ADMIN and fault.hits(action)]
+            hits = [fault for fault in self.world.faults if scope[1] != ADMIN and fault.hits(action, scope[1])]
         faults = {(fault.name, fault.options.get("after", True)): fault for fault in hits}
 
         self.hold(faults.get(("hold", False)))
@@ -101,6 +103,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def answer(self, call: Json, body: bytes) -> services.Reply:
         try:
+            if call["key"] != ADMIN and (denial := iam.denial(self.world, call)):
+                code = "UnauthorizedOperation" if call["service"] == "ec2" else "AccessDeniedException"
+                return services.refusal(call["service"], code, denial)
             if reply := services.answer(self.world, call["service"], call["region"], call["key"], call["request"]):
                 return reply
             response = self.moto.post(self.path, headers=list(self.headers.items()), data=body)

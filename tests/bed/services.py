@@ -1,4 +1,4 @@
-"""The services that moto lacks, and IAM's verdict on a call."""
+"""The services that moto lacks."""
 
 import json
 from typing import Any
@@ -14,6 +14,10 @@ STATUS = {
 PRICING_FILTERS = {
     "operatingSystem": "Linux", "tenancy": "Shared", "preInstalledSw": "NA", "capacitystatus": "Used",
     "marketoption": "OnDemand",
+}  # fmt: skip
+QUOTAS = {
+    "L-3819A6DF": ("g", "spot"), "L-DB2E81BA": ("g", "on-demand"), "L-7212CCBC": ("p", "spot"),
+    "L-417A185B": ("p", "on-demand"), "L-34B43A08": ("m", "spot"), "L-1216C47A": ("m", "on-demand"),
 }  # fmt: skip
 
 
@@ -38,14 +42,22 @@ def products(region: str, request: Json) -> Reply:
     if region not in ("us-east-1", "eu-central-1", "ap-south-1"):
         return refusal("pricing", "UnknownOperationException", "The Pricing API is not served here.")
     filters = {it["Field"]: it["Value"] for it in request["Filters"]}
-    price = catalog.on_demand(filters["instanceType"])
+    is_disk = (filters.get("productFamily"), filters.get("volumeApiName")) == ("Storage", "gp3")
+    price = catalog.DISK_GIB_MONTH if is_disk else catalog.on_demand(filters["instanceType"])
     # Without every filter, other products that cost more come first.
-    prices = [price] if PRICING_FILTERS.items() <= filters.items() and "regionCode" in filters else [3 * price, price]
+    is_exact = "regionCode" in filters and (is_disk or PRICING_FILTERS.items() <= filters.items())
+    prices = [price] if is_exact else [3 * price, price]
     items = [
         {"terms": {"OnDemand": {"A.B": {"priceDimensions": {"A.B.C": {"pricePerUnit": {"USD": f"{usd:.10f}"}}}}}}}
         for usd in prices
     ]
     return 200, json.dumps({"PriceList": list(map(json.dumps, items))}).encode()
+
+
+def quota(world: World, region: str, request: Json) -> Reply:
+    family, market = QUOTAS[request["QuotaCode"]]
+    fault = world.fault("quota", family=family, market=market, region=region)
+    return 200, json.dumps({"Quota": {"Value": float(fault["vcpus"] if fault else 1024)}}).encode()
 
 
 def answer(world: World, service: str, region: str, access_key: str, request: Any) -> Reply | None:
@@ -55,6 +67,8 @@ def answer(world: World, service: str, region: str, access_key: str, request: An
             return identity(access_key)
         case "pricing":
             return products(region, request)
+        case "servicequotas":
+            return quota(world, region, request)
         case "ec2" if region not in world.backends:
             return refusal(service, "AuthFailure", "AWS was not able to validate the provided access credentials")
     return None

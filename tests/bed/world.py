@@ -51,7 +51,8 @@ class World:
 
     def unseen(self) -> set[str]:
         lag = self.fault("lag")
-        return {name for name, born in self.born.items() if lag and time.time() < born + lag["seconds"]}
+        recent = {name for name, born in self.born.items() if lag and time.time() < born + lag["seconds"]}
+        return {name for name in recent if lag["groups"] or name.startswith("i-")}
 
     def instances(self) -> list[Instance]:
         return [instance for ec2 in self.backends.values() for instance in ec2.all_instances()]
@@ -77,10 +78,18 @@ class World:
         data = base64.b64decode(str(instance.user_data or ""))
         node.start(Boot(instance.id, data, scripts, self.network.vpc, private, public))
 
+    def reboot(self, instance: Instance) -> None:
+        with self.lock:
+            if instance.state == "running":
+                self.nodes[instance.id].kill()
+                self.boot(instance)
+
     def shut_down(self, instance: Instance, terminate: bool, code: str) -> None:
         ec2 = instance.ec2_backend
         (ec2.terminate_instances if terminate else ec2.stop_instances)([instance.id])
         instance.state_reason = StateReason(f"{code}: the instance was shut down", code)
+        if code == "Client.InstanceInitiatedShutdown":
+            instance._reason = "User initiated"  # with no time
 
     def reclaim(self, instance: Instance) -> None:
         request = instance.ec2_backend.spot_instance_requests[instance.spot_instance_request_id]

@@ -132,7 +132,7 @@ fn a_zero_gpu_quota_is_named_and_not_tried_in_every_zone() {
     bed.fails(
         "start lab",
         1,
-        &["quota for spot G and VT instances in us-east-1", "need 8 vCPUs", "L-3819A6DF"],
+        &["quota for spot G and VT instances in us-east-1", "need 8 vCPUs, and the limit is 0", "L-3819A6DF"],
     );
     assert!(bed.launches().len() <= 1);
     bed.assert_clean();
@@ -141,6 +141,7 @@ fn a_zero_gpu_quota_is_named_and_not_tried_in_every_zone() {
 #[test]
 fn a_denied_or_invalid_launch_stops_at_once() {
     let bed = Bed::new(&format!("{PAIR}instance_profile = 'absent'"));
+    bed.enforce(bed.json("iam-policy"));
     bed.fails("start lab", 1, &["check `instance_profile`"]);
     bed.fault("error", json!({ "action": "RunInstances", "code": "UnauthorizedOperation" }));
     bed.fails("start lab", 1, &["may not call ec2:RunInstances"]);

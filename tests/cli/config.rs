@@ -140,6 +140,11 @@ fn a_fault_points_at_its_line_and_suggests_the_fix() {
         ("region = 'us-east-1a'", &["not a region"]),
         ("provider = 'gcp'", &["does not support Google Cloud"]),
         ("volumes = ['data']", &["does not support `volumes`"]),
+        ("budget = 'lots'", &["not a number", "or write \"off\""]),
+        ("idle_timeout = 0", &["such as \"90s\""]),
+        ("min_size = 3", &["above `size`"]),
+        ("proxy_jump = '-oProxyCommand=x'", &["not a jump host"]),
+        ("proxy_command = 'nc host 22'", &["%h"]),
         ("efa = true", &["does not support `efa`"]),
         ("image = deep-learning", &["quoted"]),
     ] {

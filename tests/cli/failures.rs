@@ -74,7 +74,8 @@ fn a_missing_gpu_or_driver_is_not_ready() {
 fn a_node_that_never_answers_has_a_deadline() {
     let bed = Bed::new(&format!("{PAIR}boot_timeout = '3s'"));
     bed.fault("boot-script", json!({ "script": "touch /run/no-sshd" }));
-    bed.fails("start lab", 1, &["master did not let gcluster in by SSH within 3s", "`boot_timeout`"]);
+    bed.fails("start lab", 1, &["did not let gcluster in by SSH within 3s", "`boot_timeout`"]);
+    assert_eq!(bed.instances().len(), 2, "with nobody answering, nobody is replaced");
     bed.assert_clean();
 }
 

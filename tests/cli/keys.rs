@@ -14,7 +14,7 @@ const ROUND: &str = "gcluster --quiet start lab >/dev/null; gcluster sshmaster -
 #[test]
 fn rsa_and_ed25519_files_work_in_each_format() {
     let bed = Bed::new(&with_key("path = '~/.ssh/my key'"));
-    for kind in ["-t rsa -b 2048 -m PEM", "-t rsa -b 2048", "-t ed25519"] {
+    for kind in ["-t rsa -b 2048 -m PEM", "-t rsa -b 4096", "-t ed25519"] {
         let make =
             format!("rm -rf .ssh; mkdir .ssh; ssh-keygen -q -N '' {kind} -f '.ssh/my key'; rm .ssh/*.pub");
         bed.shell(&format!("{make}\n{ROUND}")).exits(0).prints(&["in\nmaster: in\n"]);
@@ -81,14 +81,8 @@ fn the_boot_key_is_replaced_and_then_refused() {
     bed.on(&master, &search);
 
     // The pins come from the cloud, so another machine with the key can verify the nodes too.
-    let laptop = bed.elsewhere();
+    let laptop = bed.laptop();
     laptop.write(".ssh/config", "Host *\n  ProxyCommand false\n  User nobody");
-    laptop
-        .shell(&format!(
-            "install -D -m 600 '{}' .local/share/gcluster/id_ed25519",
-            bed.path(".local/share/gcluster/id_ed25519").display()
-        ))
-        .exits(0);
     laptop.ok("sshmaster -- true");
 
     let logins = bed.instances()[1]["logins"].clone();

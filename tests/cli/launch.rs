@@ -2,26 +2,6 @@
 
 use crate::harness::*;
 
-fn open_rules(bed: &Bed) -> Vec<String> {
-    let groups = bed.ec2("describe_security_groups", json!({ "GroupNames": ["gcluster-lab"] }));
-    let group = &groups["SecurityGroups"][0];
-    let mut rules = Vec::new();
-    for rule in group["IpPermissions"].as_array().unwrap() {
-        for (list, field) in
-            [("IpRanges", "CidrIp"), ("Ipv6Ranges", "CidrIpv6"), ("UserIdGroupPairs", "GroupId")]
-        {
-            for source in column(&rule[list], field).as_array().unwrap() {
-                let source = if *source == group["GroupId"] { "members" } else { source.as_str().unwrap() };
-                let ports = rule["FromPort"].as_i64().filter(|_| rule["IpProtocol"] != "-1");
-                let ports = ports.map_or("all".to_owned(), |first| format!("{first}-{}", rule["ToPort"]));
-                rules.push(format!("{} {ports} {source}", rule["IpProtocol"].as_str().unwrap()));
-            }
-        }
-    }
-    rules.sort();
-    rules
-}
-
 #[test]
 fn the_four_commands_run_mpi_on_the_example_and_leave_nothing() {
     let example = std::fs::read_to_string(format!("{ROOT}/config.example.toml")).unwrap();
@@ -106,7 +86,7 @@ fn every_launch_is_tagged_encrypted_and_locked_down() {
         "tcp 8000-8100 203.0.113.0/24",
         "udp 60000-60000 192.0.2.2/32",
     ];
-    assert_eq!(open_rules(&bed), expected);
+    assert_eq!(bed.open_rules(), expected);
 }
 
 #[test]
@@ -114,13 +94,13 @@ fn ssh_from_decides_who_is_admitted() {
     let bed = Bed::new(PAIR);
     bed.serve("/address", "2001:db8::7\n");
     bed.ok("start lab -s 1");
-    assert_eq!(open_rules(&bed), ["-1 all members", "tcp 22-22 2001:db8::7/128"]);
+    assert_eq!(bed.open_rules(), ["-1 all members", "tcp 22-22 2001:db8::7/128"]);
 
     // A group left behind by an earlier cluster loses its old rules.
     bed.ec2("terminate_instances", json!({ "InstanceIds": [bed.id_of("master")] }));
     bed.config(&format!("{PAIR}ssh_from = ['198.51.100.0/24']\npublic_ip = false"));
     let cluster = bed.json("start lab -s 1");
-    assert_eq!(open_rules(&bed), ["-1 all members", "tcp 22-22 198.51.100.0/24"]);
+    assert_eq!(bed.open_rules(), ["-1 all members", "tcp 22-22 198.51.100.0/24"]);
     assert_eq!(bed.calls("Get /address").len(), 1);
     assert_eq!(cluster["nodes"][0]["public_ip"], Value::Null);
     assert_eq!(bed.ok("sshmaster -- hostname").stdout, "master\n");

@@ -1,19 +1,11 @@
 //! Clusters of containers, for a user with no cloud credentials.
 
-use std::os::unix::fs::PermissionsExt;
-
 use crate::harness::*;
 
 /// Puts a `docker` first on the PATH that runs `prelude`, then the real one.
 fn wrap_docker(user: &mut User, prelude: &str) {
     let path = user.variables["PATH"].clone();
-    write_program(user, "docker", &format!("{prelude}\nPATH='{path}' exec docker \"$@\""));
-    user.set("PATH", &format!("{}:{path}", user.path("bin").display()));
-}
-
-fn write_program(user: &User, name: &str, script: &str) {
-    user.write(&format!("bin/{name}"), format!("#!/bin/bash\n{script}\n"));
-    std::fs::set_permissions(user.path(&format!("bin/{name}")), PermissionsExt::from_mode(0o755)).unwrap();
+    user.add_program("docker", &format!("{prelude}\nPATH='{path}' exec docker \"$@\""));
 }
 
 #[test]
@@ -57,6 +49,15 @@ fn a_local_cluster_shares_its_home_and_comes_back_after_docker_stops() {
     user.fails("sshmaster", 1, &["master is stopped", "gcluster start"]);
     user.ok(&format!("start {name} --local"));
     check();
+
+    user.ok("stop -y");
+    assert_eq!(column(&user.json(&format!("list {name}"))[0]["nodes"], "state"), json!(["stopped"]));
+    user.ok("restart");
+    user.ok("restart");
+    check();
+    assert_eq!(user.json("cost")["spent"], 0.0);
+    user.ok("limits --idle-timeout 4s");
+    eventually("it has stopped", || user.json(&format!("list {name}"))[0]["state"] == "stopped");
 
     user.delete_state();
     user.ok("terminate -y");
@@ -107,7 +108,7 @@ fn real_gpus_are_handed_out_where_docker_has_them() {
     let prelude = r#"[[ $1 != info ]] || exec echo '{"nvidia": {}}'
         [[ $1 != run ]] || { printf '%s\n' "$@" | grep -e ^--gpus >>~/asked; exit 1; }"#;
     wrap_docker(&mut user, prelude);
-    write_program(&user, "nvidia-smi", "printf 'NVIDIA RTX 4090\\nNVIDIA RTX 4090\\n'");
+    user.add_program("nvidia-smi", "printf 'NVIDIA RTX 4090\\nNVIDIA RTX 4090\\n'");
     let run = user.fails(&format!("start {}", user.name), 1, &["1 x RTX 4090", "this machine's 2 GPUs"]);
     assert!(!run.stderr.contains("stand-in"));
     assert_eq!(sorted_lines(&user.read("asked")), ["--gpus=\"device=0\"", "--gpus=\"device=1\""]);

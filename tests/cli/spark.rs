@@ -14,6 +14,7 @@ def where(_):
     gpus = TaskContext.get().resources()["gpu"].addresses
     return [f"task on {socket.gethostname()} with {gpus}, {os.environ['LD_LIBRARY_PATH'].split(':')[0]}"]
 print(*context.parallelize(range(2), 2).barrier().mapPartitions(where).collect(), sep="\n")
+print("probe", os.popen("sudo /var/lib/gcluster/guard/busy/spark").read().split()[-1])
 print("note", repr(context.getConf().get("spark.lab.note")))
 print("jars", context._jsc.sc().listJars().head().split("/")[-1])
 "#;
@@ -65,6 +66,7 @@ fn tasks_get_gpus_on_both_workers_even_after_a_reboot() {
         "task on node002 with ['0'], /opt/cuda/lib64",
         r"note 'a=b \\ $(x)\nspark.master local'",
         "jars extra.jar",
+        "probe busy",
     ]);
     bed.ok("terminate -y");
     bed.assert_clean();

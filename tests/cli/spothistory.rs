@@ -2,11 +2,6 @@
 
 use crate::harness::*;
 
-#[track_caller]
-fn assert_near(value: &Value, expected: f64) {
-    assert!((value.as_f64().unwrap() - expected).abs() < 1e-4, "{value} is not {expected}");
-}
-
 fn types(rows: &Value) -> Vec<String> {
     let mut names: Vec<String> = serde_json::from_value(column(rows, "instance_type")).unwrap();
     names.dedup();

@@ -29,10 +29,18 @@ fn the_home_is_shared_by_nfs_and_everything_survives_a_reboot() {
             || bed.run(&format!("sshnode {node} -u root -- cat /proc/sys/kernel/random/boot_id")).stdout;
         let before = boot();
         bed.run(&format!("sshnode {node} -u root -- reboot"));
-        eventually("it has rebooted", || ![&before, ""].contains(&boot().as_str()));
+        eventually_within(900, "it has rebooted", || ![&before, ""].contains(&boot().as_str()));
         bed.run(&format!("sshnode {node} -u root -- systemctl is-system-running --wait"));
     }
     assert_eq!(bed.ok(&format!("sshnode node001 -- '{script}'")).stdout, expected);
+
+    // The guard, installed by the real cloud-init, has come through the reboots too.
+    bed.ok("limits --idle-timeout 60s");
+    eventually_within(900, "the idle cluster is off", || {
+        column(&json!(bed.instances()), "state") == json!(["terminated", "stopped"])
+    });
+    bed.ok("start lab --idle-timeout off");
+    assert_eq!(bed.ok("sshnode node001 -- cat written").stdout, "from-worker\n");
     bed.ok("terminate -y");
     bed.assert_clean();
 }

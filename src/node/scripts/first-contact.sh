@@ -17,6 +17,7 @@ cat >/etc/ssh/sshd_config.d/00-gcluster.conf <<END
 AuthorizedKeysFile /etc/ssh/gcluster/authorized_keys/%u .ssh/authorized_keys
 PermitRootLogin prohibit-password
 PasswordAuthentication no
+ClientAliveInterval 60
 MaxStartups 100:30:1000
 END
 grep -q '^Include /etc/ssh/sshd_config.d/' /etc/ssh/sshd_config ||

@@ -88,6 +88,8 @@ report() {
     printf '@gcluster %s\n' "cpus=$cpus" "cores=$cores" "memory_mb=$((memory_kb / 1024))" "uid=$uid" "home=$home"
 }
 
+mapfile -t orders <<<"$GCLUSTER_ORDERS"
+"$here/guard" set "${orders[@]}"
 replace_boot_key
 name_node
 make_user

@@ -63,7 +63,7 @@ where
         ),
         "UnauthorizedOperation" | "AccessDenied" | "AccessDeniedException" => (
             format!("your AWS identity may not call {action}"),
-            "ask the account's administrator to allow it; docs/ec2.md lists what gcluster calls".to_owned(),
+            "`gcluster iam-policy` prints a policy for the account's administrator to attach".to_owned(),
         ),
         "AuthFailure.ServiceLinkedRoleCreationNotPermitted" => (
             "this account has never used spot, and you may not turn it on".to_owned(),

@@ -5,34 +5,80 @@ use ipnet::IpNet;
 use tokio::time::{Duration, Instant, sleep};
 
 use super::errors::code;
-use super::{CONSISTENCY_LAG, Ec2, filter, labels_of, once_visible, tag_specification};
-use crate::config::values::{PortRange, Protocol};
+use super::inventory::of_cluster;
+use super::{CONSISTENCY_LAG, Ec2, caller, filter, labels_of, once_visible, tag_specification};
+use crate::config::values::{Port, Protocol, Source};
 use crate::error::{Error, Result};
 use crate::provider::labels::{self, Labels};
+use crate::state;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Rule {
-    /// All traffic between the group's own members.
-    Members,
-    Open(Protocol, PortRange, IpNet),
+/// The description of a rule that the template spells out. One for a caller's address adds that
+/// machine's id, so that each machine retires only its own.
+const FROM_TEMPLATE: &str = "gcluster";
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    protocol: String,
+    ports: (Option<i32>, Option<i32>),
+    from: IpNet,
+    description: String,
 }
 
 impl Rule {
-    fn to_api(&self, group: &str) -> IpPermission {
-        let permission = IpPermission::builder();
-        let Self::Open(protocol, ports, from) = self else {
-            let members = UserIdGroupPair::builder().group_id(group).build();
-            return permission.ip_protocol("-1").user_id_group_pairs(members).build();
+    pub fn new(port: &Port, source: Source, caller: Option<IpNet>) -> Option<Self> {
+        let (from, description) = match source {
+            Source::Network(network) => (network, FROM_TEMPLATE.to_owned()),
+            Source::Auto => (caller?, this_machine()),
         };
-        let protocol = if *protocol == Protocol::Tcp { "tcp" } else { "udp" };
-        let permission =
-            permission.ip_protocol(protocol).from_port(ports.first.into()).to_port(ports.last.into());
-        match from {
-            IpNet::V4(_) => permission.ip_ranges(IpRange::builder().cidr_ip(from.to_string()).build()),
-            IpNet::V6(_) => permission.ipv6_ranges(Ipv6Range::builder().cidr_ipv6(from.to_string()).build()),
+        let protocol = if port.protocol == Protocol::Tcp { "tcp" } else { "udp" }.to_owned();
+        Some(Self {
+            protocol,
+            ports: (Some(port.port.first.into()), Some(port.port.last.into())),
+            from,
+            description,
+        })
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        (&self.protocol, self.ports, self.from) == (&other.protocol, other.ports, other.from)
+    }
+
+    fn all_in(group: &SecurityGroup) -> Vec<Self> {
+        let mut rules = Vec::new();
+        for permission in group.ip_permissions() {
+            let v4 = permission.ip_ranges().iter().map(|range| (range.cidr_ip(), range.description()));
+            let v6 = permission.ipv6_ranges().iter().map(|range| (range.cidr_ipv6(), range.description()));
+            rules.extend(v4.chain(v6).filter_map(|(from, description)| {
+                Some(Self {
+                    protocol: permission.ip_protocol.clone()?,
+                    ports: (permission.from_port, permission.to_port),
+                    from: from?.parse().ok()?,
+                    description: description.unwrap_or_default().to_owned(),
+                })
+            }));
+        }
+        rules
+    }
+
+    fn to_api(&self, described: bool) -> IpPermission {
+        let (from, description) = (self.from.to_string(), described.then(|| self.description.clone()));
+        let permission = IpPermission::builder()
+            .ip_protocol(&self.protocol)
+            .set_from_port(self.ports.0)
+            .set_to_port(self.ports.1);
+        match self.from {
+            IpNet::V4(_) => {
+                permission.ip_ranges(IpRange::builder().cidr_ip(from).set_description(description).build())
+            }
+            IpNet::V6(_) => permission
+                .ipv6_ranges(Ipv6Range::builder().cidr_ipv6(from).set_description(description).build()),
         }
         .build()
     }
+}
+
+fn this_machine() -> String {
+    format!("{FROM_TEMPLATE} {}", state::machine_id())
 }
 
 pub struct Group {
@@ -47,13 +93,7 @@ impl Ec2 {
         let name = format!("gcluster-{cluster}");
         let deadline = Instant::now() + CONSISTENCY_LAG;
         loop {
-            let request = self.client.create_security_group().group_name(&name).vpc_id(vpc);
-            let request = request.description(format!("Nodes of the gcluster cluster {cluster}"));
-            match request
-                .tag_specifications(tag_specification(ResourceType::SecurityGroup, labels))
-                .send()
-                .await
-            {
+            match self.group_request(vpc, labels).send().await {
                 Ok(made) => return Ok(Group { id: made.group_id.unwrap_or_default(), found: None }),
                 Err(error) if code(&error) == "InvalidGroup.Duplicate" && Instant::now() < deadline => {}
                 Err(error) => return Err(self.failure("ec2:CreateSecurityGroup")(error)),
@@ -76,38 +116,126 @@ impl Ec2 {
         }
     }
 
-    /// Drops the rules that an earlier cluster of the same name left behind.
-    pub(super) async fn revoke_all(&self, group: &SecurityGroup) -> Result<()> {
-        if group.ip_permissions().is_empty() {
-            return Ok(());
-        }
-        let request = self.client.revoke_security_group_ingress().set_group_id(group.group_id.clone());
-        let request = request.set_ip_permissions(group.ip_permissions.clone());
-        request.send().await.map(drop).map_err(self.failure("ec2:RevokeSecurityGroupIngress"))
+    pub(super) fn group_request(
+        &self,
+        vpc: &str,
+        labels: &Labels,
+    ) -> aws_sdk_ec2::operation::create_security_group::builders::CreateSecurityGroupFluentBuilder {
+        let cluster = labels.get(labels::CLUSTER).unwrap_or_default();
+        let request =
+            self.client.create_security_group().group_name(format!("gcluster-{cluster}")).vpc_id(vpc);
+        let request = request.description(format!("Nodes of the gcluster cluster {cluster}"));
+        request.tag_specifications(tag_specification(ResourceType::SecurityGroup, labels))
     }
 
-    pub(super) async fn authorize(&self, group: &str, rules: &[Rule]) -> Result<()> {
-        if self.authorize_all(group, rules).await? {
-            return Ok(());
-        }
-        // One rule that is already there fails the whole request.
-        for rule in rules.chunks(1) {
-            self.authorize_all(group, rule).await?;
-        }
-        Ok(())
+    /// Makes the group open between its members and as `wanted`. Rules that others added are kept,
+    /// unless the group is `exclusive`: left over from an earlier cluster of the same name.
+    pub(super) async fn set_rules(&self, group: &Group, wanted: &[Rule], exclusive: bool) -> Result<()> {
+        let existing = group.found.as_ref().map(Rule::all_in).unwrap_or_default();
+        let members = UserIdGroupPair::builder().group_id(&group.id).build();
+        let permissions = group.found.iter().flat_map(SecurityGroup::ip_permissions);
+        let has_members = permissions
+            .flat_map(IpPermission::user_id_group_pairs)
+            .any(|pair| pair.group_id == members.group_id);
+        let members = IpPermission::builder().ip_protocol("-1").user_id_group_pairs(members).build();
+        self.authorize(&group.id, (!has_members).then_some(members), wanted, &existing).await?;
+
+        let ours = [FROM_TEMPLATE.to_owned(), this_machine()];
+        let is_stale = |rule: &&Rule| {
+            (exclusive || ours.contains(&rule.description)) && !wanted.iter().any(|it| it.is_like(rule))
+        };
+        self.revoke(&group.id, &existing.iter().filter(is_stale).collect::<Vec<_>>()).await
     }
 
-    async fn authorize_all(&self, group: &str, rules: &[Rule]) -> Result<bool> {
-        let permissions = rules.iter().map(|rule| rule.to_api(group)).collect();
+    /// Opens SSH to `sources`, and moves this machine's rules if its address has changed.
+    /// Returns what the user should be told.
+    pub(super) async fn admit_sources(&self, cluster: &str, sources: &[Source]) -> Result<Option<String>> {
+        let groups = self.client.describe_security_groups().filters(of_cluster(Some(cluster)));
+        let (groups, caller) = tokio::join!(groups.into_paginator().items().send().try_collect(), async {
+            if sources.contains(&Source::Auto) { caller::address().await.map(Some) } else { Ok(None) }
+        });
+        let (groups, caller) = (groups.map_err(self.failure("ec2:DescribeSecurityGroups"))?, caller?);
+        let mut news = None;
+        for group in &groups {
+            let (id, existing) = (group.group_id().unwrap_or_default(), Rule::all_in(group));
+            let mut wanted: Vec<Rule> =
+                sources.iter().filter_map(|source| Rule::new(&Port::SSH, *source, caller)).collect();
+            let is_stale = |rule: &&Rule| {
+                rule.description == this_machine() && caller.is_some_and(|now| now != rule.from)
+            };
+            let stale: Vec<&Rule> = existing.iter().filter(is_stale).collect();
+            wanted.extend(stale.iter().filter_map(|rule| Some(Rule { from: caller?, ..(*rule).clone() })));
+            let added = self.authorize(id, None, &wanted, &existing).await?;
+            self.revoke(id, &stale).await?;
+            news = match (caller, stale.first()) {
+                (Some(now), Some(old)) => Some(format!(
+                    "Your address has changed: {cluster} now admits {now}, and no longer {}.",
+                    old.from
+                )),
+                (Some(now), None) if added => {
+                    Some(format!("{cluster} now admits this machine's address, {now}."))
+                }
+                _ => news,
+            };
+        }
+        Ok(news)
+    }
+
+    /// Returns whether anything was missing.
+    async fn authorize(
+        &self,
+        group: &str,
+        first: Option<IpPermission>,
+        wanted: &[Rule],
+        existing: &[Rule],
+    ) -> Result<bool> {
+        let mut missing: Vec<&Rule> = Vec::new();
+        for rule in wanted {
+            if !existing.iter().chain(missing.iter().copied()).any(|other| other.is_like(rule)) {
+                missing.push(rule);
+            }
+        }
+        let permissions: Vec<IpPermission> =
+            first.into_iter().chain(missing.iter().map(|rule| rule.to_api(true))).collect();
+        if !permissions.is_empty() && !self.authorize_all(group, &permissions).await? {
+            // One rule that is already there fails the whole request.
+            for permission in permissions.chunks(1) {
+                self.authorize_all(group, permission).await?;
+            }
+        }
+        Ok(!permissions.is_empty())
+    }
+
+    async fn authorize_all(&self, group: &str, permissions: &[IpPermission]) -> Result<bool> {
         let request = self
             .client
             .authorize_security_group_ingress()
             .group_id(group)
-            .set_ip_permissions(Some(permissions));
+            .set_ip_permissions(Some(permissions.to_vec()));
         match once_visible(|| request.clone().send()).await {
             Ok(_) => Ok(true),
             Err(error) if code(&error) == "InvalidPermission.Duplicate" => Ok(false),
             Err(error) => Err(self.failure("ec2:AuthorizeSecurityGroupIngress")(error)),
+        }
+    }
+
+    async fn revoke(&self, group: &str, rules: &[&Rule]) -> Result<()> {
+        if rules.is_empty() {
+            return Ok(());
+        }
+        let permissions = rules.iter().map(|rule| rule.to_api(false)).collect();
+        match self
+            .client
+            .revoke_security_group_ingress()
+            .group_id(group)
+            .set_ip_permissions(Some(permissions))
+            .send()
+            .await
+        {
+            Err(error) if code(&error) != "InvalidPermission.NotFound" => {
+                Err(self.failure("ec2:RevokeSecurityGroupIngress")(error))
+            }
+            _ => Ok(()),
         }
     }
 }

@@ -16,7 +16,7 @@ const ALIASES: [(&str, &str); 5] = [
     ("al2023", "ami-amazon-linux-latest/al2023-ami-kernel-default-{x86_64}"),
 ];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 pub struct Ami {
     pub id: String,
     pub architecture: String,

@@ -6,14 +6,14 @@ use aws_sdk_ec2::types::{Filter, Instance, InstanceLifecycleType, InstanceStateN
 
 use super::errors::code;
 use super::{Ec2, filter, labels_of};
-use crate::error::{self, Error, Result};
+use crate::error::{self, Result};
 use crate::provider::{Market, Node, NodeState, Removal, Resource, labels};
 
 pub const SECURITY_GROUP: &str = "security group";
 const SPOT_REQUEST: &str = "spot request";
 const DISK: &str = "disk";
 
-fn of_cluster(cluster: Option<&str>) -> Filter {
+pub fn of_cluster(cluster: Option<&str>) -> Filter {
     match cluster {
         Some(cluster) => filter(&format!("tag:{}", labels::CLUSTER), [cluster]),
         None => filter("tag-key", [labels::CLUSTER]),
@@ -38,10 +38,8 @@ impl Ec2 {
             disks.into_paginator().items().send().try_collect(),
         );
         let resource = |kind, id: Option<&str>, tags: &[Tag]| Resource {
-            kind,
-            id: id.unwrap_or_default().to_owned(),
-            labels: labels_of(tags),
             launches_nodes: kind == SPOT_REQUEST,
+            ..Resource::new(kind, id.unwrap_or_default(), labels_of(tags))
         };
         let mut found = Vec::new();
         for request in requests.map_err(self.failure("ec2:DescribeSpotInstanceRequests"))? {
@@ -57,7 +55,13 @@ impl Ec2 {
         }
         for disk in disks.map_err(self.failure("ec2:DescribeVolumes"))? {
             if !matches!(disk.state(), Some(VolumeState::Deleting | VolumeState::Deleted)) {
-                found.push(resource(DISK, disk.volume_id(), disk.tags()));
+                let mut resource = resource(DISK, disk.volume_id(), disk.tags());
+                let removal =
+                    format!("aws ec2 delete-volume --volume-id {} {}", resource.id, self.place.flags());
+                resource.disk = Some((disk.size().unwrap_or_default().unsigned_abs(), removal));
+                resource.holds_data =
+                    resource.labels.get(labels::FIRST_NODE).is_none_or(|first| first == "0");
+                found.push(resource);
             }
         }
         Ok(found)
@@ -94,13 +98,13 @@ impl Ec2 {
                 }
                 _ => Ok(Removal::Done),
             },
-            // A root disk goes with its node, unless someone detached it or chose to keep it.
-            _ => Err(Error::failed(format!("the disk {id} outlived its node, and may hold data")).hint(
-                format!(
-                    "if you do not need it: aws ec2 delete-volume --volume-id {id} {}",
-                    self.place.flags()
-                ),
-            )),
+            _ => match self.client.delete_volume().volume_id(id).send().await {
+                Err(error) if code(&error) == "VolumeInUse" => Ok(Removal::InUse),
+                Err(error) if code(&error) != "InvalidVolume.NotFound" => {
+                    Err(self.failure("ec2:DeleteVolume")(error))
+                }
+                _ => Ok(Removal::Done),
+            },
         }
     }
 }
@@ -111,6 +115,10 @@ pub fn node(instance: &Instance) -> Node {
     let (public_ip, private_ip) =
         (address(instance.public_ip_address()), address(instance.private_ip_address()));
     let reachable = if labels.get(labels::PRIVATE).is_some() { private_ip } else { public_ip };
+    let is_up = instance
+        .state()
+        .and_then(|it| it.name())
+        .is_none_or(|name| ["pending", "running"].contains(&name.as_str()));
     Node {
         id: instance.instance_id().unwrap_or_default().to_owned(),
         launch_index: instance.ami_launch_index().unwrap_or_default().unsigned_abs(),
@@ -132,9 +140,19 @@ pub fn node(instance: &Instance) -> Node {
             .state_reason()
             .and_then(|reason| reason.message.clone())
             .filter(|text| !text.is_empty()),
+        ended_on_request: !is_up
+            && instance.state_reason().and_then(|it| it.code()) == Some("Client.UserInitiatedShutdown"),
+        launched: instance.launch_time().map(|time| time.secs()),
+        ended: instance.state_transition_reason().and_then(time_in).filter(|_| !is_up),
         public_ip,
         private_ip,
         ssh: reachable.map(|ip| SocketAddr::new(ip, 22)),
         labels,
     }
+}
+
+/// From text such as "User initiated (2026-01-31 14:00:00 GMT)".
+fn time_in(reason: &str) -> Option<i64> {
+    let time: jiff::civil::DateTime = reason.split_once('(')?.1.get(..19)?.parse().ok()?;
+    Some(jiff::tz::TimeZone::UTC.to_timestamp(time).ok()?.as_second())
 }

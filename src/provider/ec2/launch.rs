@@ -14,35 +14,32 @@ use aws_sdk_ec2::types::{
     ShutdownBehavior, SpotInstanceType, SpotMarketOptions, VolumeType,
 };
 use data_encoding::BASE64;
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use super::errors::code;
 use super::firewall::Rule;
+use super::images::Ami;
+use super::quota::Quota;
 use super::survey::Ec2Site;
 use super::{CONSISTENCY_LAG, inventory, tag_specification};
-use crate::config::values::{Port, PortRange, Protocol};
-use crate::error::{Error, Result};
+use crate::config::values::{Port, Source};
+use crate::error::{Context, Result};
 use crate::names;
 use crate::provider::labels::{self, Labels};
-use crate::provider::{Launch, LaunchError, Market, Node, Resource, Site, Survey};
+use crate::provider::{Finding, Launch, LaunchError, Market, Node, Resource, Site, Survey};
 
-/// Stock images come with 8, which is too small for CUDA.
-const DEFAULT_DISK_GIB: u32 = 100;
+/// Once rules have been added to a group, a launch that still cannot find it soon means that a
+/// `terminate` has deleted it.
+const GROUP_LAG: Duration = Duration::from_secs(15);
 
-/// The name of the vCPU quota that a type counts against, and its code where that is known.
-pub fn quota(instance_type: &str, market: Market) -> (String, Option<&'static str>) {
-    let family: String = instance_type.chars().take_while(char::is_ascii_alphabetic).collect();
-    let (class, codes) = match family.as_str() {
-        "vt" => ("G and VT", Some(("L-3819A6DF", "L-DB2E81BA"))),
-        _ if family.starts_with('g') => ("G and VT", Some(("L-3819A6DF", "L-DB2E81BA"))),
-        "p" => ("P", Some(("L-7212CCBC", "L-417A185B"))),
-        "a" | "c" | "d" | "h" | "i" | "m" | "r" | "t" | "z" => {
-            ("Standard", Some(("L-34B43A08", "L-1216C47A")))
-        }
-        other => (other, None),
-    };
-    let code = codes.map(|(spot, on_demand)| if market == Market::Spot { spot } else { on_demand });
-    (format!("{market} {class} instances"), code)
+/// What an offer fixes beyond the template, since an alias or a price may change before a replay.
+#[derive(Deserialize, Serialize)]
+pub struct Terms {
+    pub image: Ami,
+    pub subnet: String,
+    pub disk_gib: u32,
+    pub cap: Option<f64>,
 }
 
 #[async_trait]
@@ -55,36 +52,30 @@ impl Site for Ec2Site {
         let labels = self.with_user_tags(labels, "");
         let group = self.ec2.create_or_adopt_group(&self.network.vpc, &labels).await?;
         let _ = self.group.set(group.id.clone());
-        match &group.found {
-            Some(found) if exclusive => self.ec2.revoke_all(found).await?,
-            Some(_) => {}
-            None => {
-                let (kind, id) = (inventory::SECURITY_GROUP, group.id.clone());
-                let _ = self.made.set(Resource { kind, id, labels, launches_nodes: false });
-            }
+        if group.found.is_none() {
+            let _ = self.made.set(Resource::new(inventory::SECURITY_GROUP, &group.id, labels));
         }
-        let ssh = Port { port: PortRange { first: 22, last: 22 }, protocol: Protocol::Tcp, from: None };
-        let mut rules = vec![Rule::Members];
-        for port in std::iter::once(&ssh).chain(ports) {
-            let sources = port.from.map_or_else(|| self.template.ssh_from.clone(), |source| vec![source]);
-            for rule in
-                self.networks(&sources).into_iter().map(|from| Rule::Open(port.protocol, port.port, from))
-            {
-                if !rules.contains(&rule) {
-                    rules.push(rule);
-                }
-            }
+        let mut rules = Vec::new();
+        for port in std::iter::once(&Port::SSH).chain(ports) {
+            let mut sources = port.from.map_or_else(|| self.template.ssh_from.clone(), |source| vec![source]);
+            // A network that is spelt out must outlast the caller's move away from it.
+            sources.sort_by_key(|source| *source == Source::Auto);
+            rules.extend(sources.into_iter().filter_map(|source| Rule::new(port, source, self.caller)));
         }
-        self.ec2.authorize(&group.id, &rules).await
+        self.ec2.set_rules(&group, &rules, exclusive).await
+    }
+
+    async fn diagnose(&self, launches: &[Launch]) -> Vec<Finding> {
+        self.findings(launches).await
     }
 
     fn made(&self) -> Vec<Resource> {
         Vec::from_iter(self.made.get().cloned())
     }
 
-    async fn launch(&self, launch: &Launch<'_>) -> Result<Vec<Node>, LaunchError> {
-        let request = self.request(launch);
-        let deadline = Instant::now() + CONSISTENCY_LAG;
+    async fn launch(&self, launch: &Launch) -> Result<Vec<Node>, LaunchError> {
+        let (request, labels) = (self.request(launch)?, self.node_labels(launch)?);
+        let (began, mut unsure) = (Instant::now(), false);
         let mut pause = Duration::from_millis(250);
         loop {
             // The SDK would retry a refusal for capacity, which comes as HTTP 500.
@@ -92,22 +83,31 @@ impl Site for Ec2Site {
             match request.clone().customize().config_override(no_retries).send().await {
                 Ok(reply) => {
                     // The reply need not repeat the tags.
-                    let node =
-                        |instance| Node { labels: self.node_labels(launch), ..inventory::node(instance) };
+                    let node = |instance| Node { labels: labels.clone(), ..inventory::node(instance) };
                     return Ok(reply.instances().iter().map(node).collect());
                 }
                 // The same token and parameters cannot launch twice, whatever became of this try.
-                Err(error) if worth_replaying(&error) && Instant::now() < deadline => {
+                Err(error) if began.elapsed() < patience_with(&error) => {
+                    unsure |= may_have_launched(&error);
                     sleep(pause.mul_f64(rand::random_range(0.5..1.5))).await;
                     pause = (pause * 2).min(Duration::from_secs(8));
                 }
-                Err(error) => return Err(self.classify(launch, error)),
+                Err(error) => {
+                    unsure |= may_have_launched(&error);
+                    return Err(match self.classify(launch, error).await {
+                        LaunchError::Fatal(error) if unsure => LaunchError::Unsure(error),
+                        verdict => verdict,
+                    });
+                }
             }
         }
     }
 }
 
-const REFUSALS: [(&str, &str); 7] = [
+const REFUSALS: [(&str, &str); 9] = [
+    // Only a launch saved by a killed start can meet these two.
+    ("IdempotentInstanceTerminated", "its nodes have ended"),
+    ("IdempotentParameterMismatch", "its security group has been replaced"),
     ("InsufficientInstanceCapacity", "no capacity"),
     ("InsufficientHostCapacity", "no capacity"),
     ("UnfulfillableCapacity", "no capacity"),
@@ -121,40 +121,61 @@ fn refusal(code: &str) -> Option<&'static str> {
     REFUSALS.iter().find(|(known, _)| *known == code).map(|(_, meaning)| *meaning)
 }
 
-fn worth_replaying(error: &SdkError<RunInstancesError>) -> bool {
+fn may_have_launched(error: &SdkError<RunInstancesError>) -> bool {
     match error {
         SdkError::ServiceError(reply) => {
-            let unsure = reply.raw().status().is_server_error() && refusal(code(error)).is_none();
-            unsure || ["RequestLimitExceeded", "InvalidGroup.NotFound"].contains(&code(error))
+            reply.raw().status().is_server_error() && refusal(code(error)).is_none()
         }
-        SdkError::DispatchFailure(failure) => !failure.is_user(),
+        SdkError::DispatchFailure(failure) => {
+            failure.is_io() || failure.is_timeout() || failure.as_other().is_some()
+        }
         SdkError::TimeoutError(_) | SdkError::ResponseError(_) => true,
         _ => false,
     }
 }
 
+fn patience_with(error: &SdkError<RunInstancesError>) -> Duration {
+    match code(error) {
+        "InvalidGroup.NotFound" => GROUP_LAG,
+        // Long enough for a try with renewed credentials.
+        "RequestExpired" | "ExpiredToken" => Duration::from_secs(3),
+        code if code == "RequestLimitExceeded" || may_have_launched(error) => CONSISTENCY_LAG,
+        _ => Duration::ZERO,
+    }
+}
+
+fn terms(launch: &Launch) -> Result<Terms> {
+    Terms::deserialize(&launch.offer.terms).context("a saved launch is damaged")
+}
+
 impl Ec2Site {
     /// Adds a `Name` for AWS's console, and the user's tags, which may replace it.
-    fn with_user_tags(&self, labels: &Labels, name_suffix: &str) -> Labels {
+    pub(super) fn with_user_tags(&self, labels: &Labels, name_suffix: &str) -> Labels {
         let cluster = labels.get(labels::CLUSTER).unwrap_or_default();
         let mut labels = labels.clone().with("Name", format!("{cluster}{name_suffix}"));
         labels.0.extend(self.template.tags.0.clone());
         labels
     }
 
-    fn node_labels(&self, launch: &Launch<'_>) -> Labels {
+    fn node_labels(&self, launch: &Launch) -> Result<Labels> {
+        let Terms { disk_gib, cap, .. } = terms(launch)?;
         let role = if launch.first == names::MASTER { "-master" } else { "-worker" };
-        let labels = self.with_user_tags(&launch.labels, role).with(labels::FIRST_NODE, launch.first);
-        if self.template.public_ip { labels } else { labels.with(labels::PRIVATE, true) }
+        let labels = self
+            .with_user_tags(&launch.labels, role)
+            .with(labels::FIRST_NODE, launch.first)
+            .with(labels::DISK, disk_gib);
+        let labels =
+            cap.into_iter().fold(labels, |labels, cap| labels.with(labels::CAP, labels::from_dollars(cap)));
+        Ok(if self.template.public_ip { labels } else { labels.with(labels::PRIVATE, true) })
     }
 
-    fn request(&self, launch: &Launch<'_>) -> RunInstancesFluentBuilder {
-        let (facts, offer, labels) = (&self.pools[launch.pool], launch.offer, self.node_labels(launch));
-        let (machines, image) = (&facts.pool.machines, &facts.image);
+    pub(super) fn request(&self, launch: &Launch) -> Result<RunInstancesFluentBuilder> {
+        let (offer, labels) = (&launch.offer, self.node_labels(launch)?);
+        let Terms { image, subnet, disk_gib, cap } = terms(launch)?;
         let interface = InstanceNetworkInterfaceSpecification::builder()
             .device_index(0)
-            .set_subnet_id(self.network.subnets.get(&offer.zone).cloned())
-            .set_groups(Some(Vec::from_iter(self.group.get().cloned())))
+            .subnet_id(subnet)
+            .set_groups(self.group.get().map(|group| vec![group.clone()]))
             .associate_public_ip_address(self.template.public_ip)
             .delete_on_termination(true);
         let metadata = InstanceMetadataOptionsRequest::builder()
@@ -171,10 +192,10 @@ impl Ec2Site {
             .ec2
             .client
             .run_instances()
-            .client_token(names::random_id())
+            .client_token(&launch.token)
             .image_id(&image.id)
             .instance_type(offer.instance_type.as_str().into())
-            .min_count(launch.count.cast_signed())
+            .min_count(launch.least.cast_signed())
             .max_count(launch.count.cast_signed())
             .network_interfaces(interface.build())
             .metadata_options(metadata.build())
@@ -182,9 +203,8 @@ impl Ec2Site {
             .set_ebs_optimized(self.template.ebs_optimized)
             .user_data(BASE64.encode(launch.boot.cloud_config().as_bytes()));
 
-        let root_gib = machines.disk.map_or(DEFAULT_DISK_GIB.max(image.root_gib), |disk| disk.gib);
         for device in std::iter::once(&image.root_device).chain(&image.other_devices) {
-            let size = (*device == image.root_device).then_some(root_gib.cast_signed());
+            let size = (*device == image.root_device).then_some(disk_gib.cast_signed());
             let disk = EbsBlockDevice::builder().volume_type(VolumeType::Gp3).set_volume_size(size);
             let disk = disk.encrypted(true).delete_on_termination(true).build();
             request = request
@@ -194,10 +214,10 @@ impl Ec2Site {
             request = request.tag_specifications(tag_specification(resource, &labels));
         }
         // The master holds the user's files: it stops where a worker would end.
-        let is_master = facts.pool.is_master();
+        let is_master = launch.first == names::MASTER;
         if offer.market != Market::Spot {
             let behavior = if is_master { ShutdownBehavior::Stop } else { ShutdownBehavior::Terminate };
-            return request.instance_initiated_shutdown_behavior(behavior);
+            return Ok(request.instance_initiated_shutdown_behavior(behavior));
         }
         let (kind, behavior) = match is_master {
             true => (SpotInstanceType::Persistent, InstanceInterruptionBehavior::Stop),
@@ -206,22 +226,25 @@ impl Ec2Site {
         let spot = SpotMarketOptions::builder()
             .spot_instance_type(kind)
             .instance_interruption_behavior(behavior)
-            .set_max_price(machines.max_price.map(|price| format!("{:.6}", price.0)));
+            .set_max_price(cap.map(|price| format!("{price:.6}")));
         let market =
             InstanceMarketOptionsRequest::builder().market_type(MarketType::Spot).spot_options(spot.build());
-        request
+        Ok(request
             .instance_market_options(market.build())
-            .tag_specifications(tag_specification(ResourceType::SpotInstancesRequest, &labels))
+            .tag_specifications(tag_specification(ResourceType::SpotInstancesRequest, &labels)))
     }
 
-    fn classify(&self, launch: &Launch<'_>, error: SdkError<RunInstancesError>) -> LaunchError {
+    async fn classify(&self, launch: &Launch, error: SdkError<RunInstancesError>) -> LaunchError {
         let (code, message) = (code(&error), error.message().unwrap_or_default());
         if let Some(meaning) = refusal(code) {
             let said = if code == "Unsupported" { format!(": {message}") } else { String::new() };
             return LaunchError::Refused(format!("{meaning} ({code}{said})"));
         }
         if ["MaxSpotInstanceCountExceeded", "VcpuLimitExceeded", "InstanceLimitExceeded"].contains(&code) {
-            return LaunchError::Quota(self.over_quota(launch).detail(format!("{code}: {message}")));
+            let offer = &launch.offer;
+            let limit = self.ec2.vcpu_limit(&Quota::of(&offer.instance_type, offer.market)).await;
+            let error = self.ec2.over_quota(offer, offer.vcpus * launch.count, limit);
+            return LaunchError::Quota(error.detail(format!("{code}: {message}")));
         }
         let about_profile = message.contains("iamInstanceProfile");
         let error = self.ec2.failure("ec2:RunInstances")(error);
@@ -231,28 +254,5 @@ impl Ec2Site {
             }
             false => error,
         })
-    }
-
-    fn over_quota(&self, launch: &Launch<'_>) -> Error {
-        let (offer, place) = (launch.offer, &self.ec2.place);
-        let need = offer.vcpus * launch.count;
-        let (name, code) = quota(&offer.instance_type, offer.market);
-        let error = Error::failed(format!(
-            "your quota for {name} in {} is too low: {} x {} need {need} vCPUs of it",
-            place.region, launch.count, offer.instance_type
-        ));
-        let error = match code {
-            Some(code) => error.hint(format!(
-                "ask for more: aws service-quotas request-service-quota-increase --service-code ec2 \
-                 --quota-code {code} --desired-value {need} {}",
-                place.flags()
-            )),
-            None => error.hint("ask for more in AWS's Service Quotas console"),
-        };
-        match offer.gpus.count {
-            0 => error,
-            _ => error
-                .hint("new accounts have a GPU quota of 0; spot and on-demand have one each, in each region"),
-        }
     }
 }

@@ -2,13 +2,17 @@
 
 mod caller;
 mod catalog;
+mod clock;
+mod diagnose;
 mod errors;
 mod firewall;
 mod images;
 mod inventory;
 mod launch;
 mod network;
+mod policy;
 mod prices;
+mod quota;
 mod session;
 mod survey;
 
@@ -21,11 +25,14 @@ use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
 use tokio::time::{Instant, sleep};
 
 pub use self::catalog::MachineType;
+pub use self::policy::iam_policy;
 pub use self::session::running_on_ec2;
 use super::labels::{self, Labels};
-use super::{Node, Place, Provider, Removal, Resource, Site};
+use super::{Market, Node, Place, Provider, Removal, Resource, Site};
 use crate::config::Template;
+use crate::config::values::Source;
 use crate::error::{Error, Result};
+use crate::money::{Entry, Prices};
 use crate::names;
 
 /// How long something just made may be unknown to other calls.
@@ -37,17 +44,29 @@ pub struct Ec2 {
     place: Place,
     config: SdkConfig,
     client: aws_sdk_ec2::Client,
+    clock: clock::Clock,
 }
 
 impl Ec2 {
     pub async fn open(place: &Place) -> Result<Self> {
-        let config = session::open(place).await?;
+        let (config, credentials) = session::open(place).await?;
         let region = config.region().map(ToString::to_string).unwrap_or_default();
-        Ok(Self {
-            place: Place { region, ..place.clone() },
-            client: aws_sdk_ec2::Client::new(&config),
-            config,
-        })
+        let clock = clock::Clock::default();
+        let client = aws_sdk_ec2::Client::from_conf(
+            aws_sdk_ec2::config::Builder::from(&config)
+                .interceptor(clock.clone())
+                .retry_classifier(credentials)
+                .build(),
+        );
+        Ok(Self { place: Place { region, ..place.clone() }, client, clock, config })
+    }
+
+    /// Every region that the account has enabled.
+    pub async fn regions(&self) -> Result<Vec<Place>> {
+        let reply =
+            self.client.describe_regions().send().await.map_err(self.failure("ec2:DescribeRegions"))?;
+        let names = reply.regions.into_iter().flatten().filter_map(|region| region.region_name);
+        Ok(names.map(|region| Place { region, ..self.place.clone() }).collect())
     }
 
     /// Turns a failure of the named call into the user's terms.
@@ -87,8 +106,46 @@ impl Provider for Ec2 {
         Ok(Box::new(survey::Ec2Site::survey(self.clone(), template).await?))
     }
 
-    async fn label(&self, nodes: &[Node], key: &str, value: &str) -> Result<()> {
-        let request = self.client.create_tags().set_resources(Some(ids(nodes))).tags(tag(key, value));
+    fn now(&self) -> i64 {
+        self.clock.now()
+    }
+
+    async fn prices(&self, entries: &[Entry]) -> Result<Prices> {
+        self.prices_for(entries).await
+    }
+
+    async fn admit(&self, cluster: &str, sources: &[Source]) -> Result<Option<String>> {
+        self.admit_sources(cluster, sources).await
+    }
+
+    async fn stop(&self, nodes: &[Node]) -> Result<()> {
+        let request = self.client.stop_instances().set_instance_ids(Some(ids(nodes)));
+        request.send().await.map(drop).map_err(self.failure("ec2:StopInstances"))
+    }
+
+    async fn reboot(&self, nodes: &[Node]) -> Result<()> {
+        let request = self.client.reboot_instances().set_instance_ids(Some(ids(nodes)));
+        request.send().await.map(drop).map_err(self.failure("ec2:RebootInstances"))
+    }
+
+    async fn discard(&self, nodes: &[Node]) -> Result<()> {
+        for master in nodes.iter().filter(|node| node.is_master() && node.market == Market::Spot) {
+            let is_its_request = |it: &Resource| {
+                it.launches_nodes && it.labels.get(labels::LAUNCH) == master.labels.get(labels::LAUNCH)
+            };
+            for request in self.resources(Some(master.cluster())).await?.into_iter().filter(is_its_request) {
+                self.remove(&request).await?;
+            }
+        }
+        let request = self.client.terminate_instances().set_instance_ids(Some(ids(nodes)));
+        once_visible(|| request.clone().send())
+            .await
+            .map(drop)
+            .map_err(self.failure("ec2:TerminateInstances"))
+    }
+
+    async fn label(&self, nodes: &[Node], labels: &Labels) -> Result<()> {
+        let request = self.client.create_tags().set_resources(Some(ids(nodes))).set_tags(Some(tags(labels)));
         once_visible(|| request.clone().send()).await.map(drop).map_err(self.failure("ec2:CreateTags"))
     }
 
@@ -143,13 +200,12 @@ fn filter<S: ToString>(name: &str, values: impl IntoIterator<Item = S>) -> Filte
     Filter::builder().name(name).set_values(Some(values)).build()
 }
 
-fn tag(key: &str, value: &str) -> Tag {
-    Tag::builder().key(key).value(value).build()
+fn tags(labels: &Labels) -> Vec<Tag> {
+    labels.0.iter().map(|(key, value)| Tag::builder().key(key).value(value).build()).collect()
 }
 
 fn tag_specification(resource: ResourceType, labels: &Labels) -> TagSpecification {
-    let tags = labels.0.iter().map(|(key, value)| tag(key, value)).collect();
-    TagSpecification::builder().resource_type(resource).set_tags(Some(tags)).build()
+    TagSpecification::builder().resource_type(resource).set_tags(Some(tags(labels))).build()
 }
 
 fn labels_of(tags: &[Tag]) -> Labels {

@@ -1,6 +1,6 @@
 //! Spot prices from EC2, and on-demand prices from the Pricing API.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use aws_config::Region;
@@ -13,7 +13,12 @@ use serde_json::Value;
 
 use super::Ec2;
 use crate::error::Result;
-use crate::spot::{Change, Histories};
+use crate::money::spot::{Change, Histories};
+use crate::money::{Entry, HOURS_A_MONTH, Prices};
+use crate::provider::Market;
+
+/// For a public IPv4 address for an hour. AWS charges the same in every region.
+pub const ADDRESS_PRICE: f64 = 0.005;
 
 impl Ec2 {
     /// Each history includes the last change before `start`.
@@ -53,33 +58,66 @@ impl Ec2 {
         Ok(histories)
     }
 
+    pub(super) async fn prices_for(&self, entries: &[Entry]) -> Result<Prices> {
+        let types_where = |wanted: fn(&Entry) -> bool| {
+            let names: BTreeSet<&str> =
+                entries.iter().filter(|it| wanted(it)).map(|it| it.instance_type.as_str()).collect();
+            names.into_iter().map(str::to_owned).collect::<Vec<_>>()
+        };
+        let (spot_types, uncapped) =
+            (types_where(|it| it.market == Market::Spot), types_where(|it| it.cap.is_none()));
+        let since =
+            entries.iter().map(Entry::born).min().unwrap_or_default().max(self.clock.now() - 89 * 86_400);
+        let since = Timestamp::from_second(since).unwrap_or_default();
+        let spot = async {
+            if spot_types.is_empty() {
+                Ok(Histories::new())
+            } else {
+                self.spot_prices(&spot_types, None, since, None).await
+            }
+        };
+        let (spot, on_demand, disk_gib) =
+            tokio::join!(spot, self.on_demand_prices(&uncapped), self.disk_price());
+        Ok(Prices { spot: spot?, on_demand, disk_gib, address: Some(ADDRESS_PRICE) })
+    }
+
     /// Many identities may not use the Pricing API, so a type may be missing; that is no error.
     pub async fn on_demand_prices(&self, types: &[String]) -> BTreeMap<String, f64> {
+        let prices = join_all(types.iter().map(|name| {
+            self.list_price(vec![
+                ("instanceType", name),
+                ("operatingSystem", "Linux"),
+                ("tenancy", "Shared"),
+                ("preInstalledSw", "NA"),
+                ("capacitystatus", "Used"),
+                ("marketoption", "OnDemand"),
+            ])
+        }));
+        types.iter().cloned().zip(prices.await).filter_map(|(name, price)| Some((name, price?))).collect()
+    }
+
+    /// For a GiB of gp3 for an hour.
+    pub(super) async fn disk_price(&self) -> Option<f64> {
+        let monthly = self.list_price(vec![("productFamily", "Storage"), ("volumeApiName", "gp3")]).await?;
+        Some(monthly / HOURS_A_MONTH)
+    }
+
+    async fn list_price(&self, mut product: Vec<(&str, &str)>) -> Option<f64> {
         let settings = aws_sdk_pricing::config::Builder::from(&self.config)
             .region(Region::from_static("us-east-1"))
             .retry_config(
-                RetryConfig::standard().with_max_attempts(3).with_initial_backoff(Duration::from_millis(200)),
+                RetryConfig::standard().with_max_attempts(4).with_initial_backoff(Duration::from_millis(200)),
             );
         let client = aws_sdk_pricing::Client::from_conf(settings.build());
-        let prices = join_all(types.iter().map(|name| {
-            tokio::time::timeout(Duration::from_secs(8), on_demand_price(&client, &self.place.region, name))
-        }));
-        let named = types.iter().cloned().zip(prices.await);
-        named.filter_map(|(name, price)| Some((name, price.ok()??))).collect()
+        let region = self.place.region.as_str();
+        product.push(("regionCode", region));
+        tokio::time::timeout(Duration::from_secs(8), first_price(&client, &product)).await.ok()?
     }
 }
 
-async fn on_demand_price(client: &aws_sdk_pricing::Client, region: &str, name: &str) -> Option<f64> {
+async fn first_price(client: &aws_sdk_pricing::Client, product: &[(&str, &str)]) -> Option<f64> {
     let mut request = client.get_products().service_code("AmazonEC2");
-    for (field, value) in [
-        ("regionCode", region),
-        ("instanceType", name),
-        ("operatingSystem", "Linux"),
-        ("tenancy", "Shared"),
-        ("preInstalledSw", "NA"),
-        ("capacitystatus", "Used"),
-        ("marketoption", "OnDemand"),
-    ] {
+    for &(field, value) in product {
         request = request
             .filters(Filter::builder().r#type(FilterType::TermMatch).field(field).value(value).build().ok()?);
     }

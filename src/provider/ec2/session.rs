@@ -1,10 +1,11 @@
 //! Credentials, region and SDK settings.
 
-use std::sync::Mutex;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use aws_config::default_provider::credentials::DefaultCredentialsChain;
 use aws_config::default_provider::region::DefaultRegionChain;
+use aws_config::identity::IdentityCache;
 use aws_config::profile::ProfileFileCredentialsProvider;
 use aws_config::provider_config::ProviderConfig;
 use aws_config::retry::RetryConfig;
@@ -12,6 +13,9 @@ use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider, future};
+use aws_sdk_ec2::config::interceptors::InterceptorContext;
+use aws_sdk_ec2::config::retry::{ClassifyRetry, RetryAction};
+use tokio::sync::Mutex;
 
 use super::errors;
 use crate::error::{Error, Result};
@@ -26,7 +30,7 @@ pub fn running_on_ec2() -> bool {
 }
 
 /// Fails at once, and clearly, when there are no usable credentials or no region.
-pub async fn open(place: &Place) -> Result<SdkConfig> {
+pub async fn open(place: &Place) -> Result<(SdkConfig, Renewing)> {
     let profile = place.profile.as_deref();
     let region = match (place.region.as_str(), profile) {
         ("", None) => DefaultRegionChain::builder().build().region().await,
@@ -56,9 +60,11 @@ pub async fn open(place: &Place) -> Result<SdkConfig> {
         .connect_timeout(Duration::from_secs(5))
         .operation_attempt_timeout(Duration::from_secs(30))
         .operation_timeout(Duration::from_secs(90));
+    let credentials = Renewing { kept: Arc::new(Mutex::new(Some(first))), source };
     let mut loader = aws_config::defaults(BehaviorVersion::v2026_12_14())
         .region(region)
-        .credentials_provider(Primed { first: Mutex::new(Some(first)), source })
+        .credentials_provider(credentials.clone())
+        .identity_cache(IdentityCache::no_cache())
         .retry_config(
             RetryConfig::standard().with_max_attempts(6).with_initial_backoff(Duration::from_millis(200)),
         )
@@ -66,24 +72,52 @@ pub async fn open(place: &Place) -> Result<SdkConfig> {
     if let Some(profile) = profile {
         loader = loader.profile_name(profile);
     }
-    Ok(loader.load().await)
+    Ok((loader.load().await, credentials))
 }
 
-/// Hands out the credentials already fetched, so that a helper that prompts runs only once.
-#[derive(Debug)]
-struct Primed {
-    first: Mutex<Option<Credentials>>,
+/// Keeps credentials until they expire or AWS says that they have, and only then asks their source
+/// again: a helper that prompts runs once, and a login renewed midway is picked up.
+#[derive(Clone, Debug)]
+pub struct Renewing {
+    kept: Arc<Mutex<Option<Credentials>>>,
     source: SharedCredentialsProvider,
 }
 
-impl ProvideCredentials for Primed {
+impl ProvideCredentials for Renewing {
     fn provide_credentials<'a>(&'a self) -> future::ProvideCredentials<'a>
     where
         Self: 'a,
     {
-        match self.first.lock().ok().and_then(|mut first| first.take()) {
-            Some(credentials) => future::ProvideCredentials::ready(Ok(credentials)),
-            None => self.source.provide_credentials(),
+        future::ProvideCredentials::new(async {
+            let mut kept = self.kept.lock().await;
+            let is_fresh = |it: &Credentials| {
+                it.expiry().is_none_or(|expiry| expiry > SystemTime::now() + Duration::from_secs(10))
+            };
+            if let Some(credentials) = kept.clone().filter(is_fresh) {
+                return Ok(credentials);
+            }
+            Ok(kept.insert(self.source.provide_credentials().await?).clone())
+        })
+    }
+}
+
+impl ClassifyRetry for Renewing {
+    fn name(&self) -> &'static str {
+        "Renewing"
+    }
+
+    fn classify_retry(&self, context: &InterceptorContext) -> RetryAction {
+        let body = context
+            .response()
+            .filter(|reply| !reply.status().is_success())
+            .and_then(|reply| reply.body().bytes());
+        let body = String::from_utf8_lossy(body.unwrap_or_default());
+        if !body.contains("<Code>RequestExpired<") && !body.contains("<Code>ExpiredToken<") {
+            return RetryAction::NoActionIndicated;
         }
+        if let Ok(mut kept) = self.kept.try_lock() {
+            *kept = None;
+        }
+        RetryAction::transient_error()
     }
 }

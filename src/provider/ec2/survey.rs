@@ -9,18 +9,26 @@ use jiff::Timestamp;
 
 use super::catalog::{MachineType, X86};
 use super::images::{self, Ami};
+use super::launch::Terms;
 use super::network::Network;
-use super::{Ec2, caller, launch};
+use super::prices::ADDRESS_PRICE;
+use super::quota::Quota;
+use super::{Ec2, caller};
 use crate::config::values::{Gpus, MarketChoice, Source};
 use crate::config::{Machines, Pool, Template};
 use crate::error::{Error, Result};
+use crate::money::Prices;
+use crate::money::spot;
 use crate::provider::{Market, Offer, Resource, Survey};
-use crate::spot;
 
 /// How many types gcluster tries when it chooses them itself.
 const SHORTLIST: usize = 3;
 /// A chosen type costs at most this many times the cheapest.
 const WIDEST_SPREAD: f64 = 2.0;
+/// Under a budget, spot is capped at this many times today's price.
+const SPOT_HEADROOM: f64 = 1.25;
+/// Stock images come with 8, which is too small for CUDA.
+const DEFAULT_DISK_GIB: u32 = 100;
 
 pub struct Ec2Site {
     pub ec2: Ec2,
@@ -28,15 +36,14 @@ pub struct Ec2Site {
     pub survey: Survey,
     pub network: Network,
     pub caller: Option<IpNet>,
-    pub pools: Vec<PoolFacts>,
     pub group: OnceLock<String>,
     pub made: OnceLock<Resource>,
 }
 
-pub struct PoolFacts {
-    pub pool: Pool,
-    pub types: Vec<MachineType>,
-    pub image: Ami,
+struct PoolFacts {
+    pool: Pool,
+    types: Vec<MachineType>,
+    image: Ami,
 }
 
 /// Today's spot price of each type in each usable zone that sells it; none if it is not on spot.
@@ -80,10 +87,14 @@ impl Ec2Site {
         }
 
         let priced = facts.iter().filter(|facts| facts.pool.machines.market != MarketChoice::Spot);
-        let on_demand = ec2.on_demand_prices(&type_names(priced.flat_map(|facts| &facts.types))).await;
+        let priced = type_names(priced.flat_map(|facts| &facts.types));
+        let disk_price = async { if template.budget.is_some() { ec2.disk_price().await } else { None } };
+        let (on_demand, disk_gib) = tokio::join!(ec2.on_demand_prices(&priced), disk_price);
+        let address = Some(if template.public_ip { ADDRESS_PRICE } else { 0.0 });
+        let prices = Prices { on_demand, disk_gib, address, ..Prices::default() };
         let mut survey = Survey::default();
         for facts in &facts {
-            survey.offers.push(offers(facts, &shelf, &on_demand)?);
+            survey.offers.push(offers(template, facts, &shelf, &prices, &network)?);
             let image = &facts.pool.machines.image.0;
             if images::lacks_driver(image) && facts.types.iter().any(|machine| machine.gpus.count > 0) {
                 survey.warnings.push(format!(
@@ -93,15 +104,14 @@ impl Ec2Site {
         }
         survey.warnings.dedup();
         let (group, made) = (OnceLock::new(), OnceLock::new());
-        let mut site =
-            Self { ec2, template: template.clone(), survey, network, caller, pools: facts, group, made };
+        let mut site = Self { ec2, template: template.clone(), survey, network, caller, group, made };
         let admitted: Vec<String> =
             site.networks(&template.ssh_from).iter().map(ToString::to_string).collect();
         site.survey.notes.push(format!("SSH is open to {}.", admitted.join(", ")));
         Ok(site)
     }
 
-    pub fn networks(&self, sources: &[Source]) -> Vec<IpNet> {
+    fn networks(&self, sources: &[Source]) -> Vec<IpNet> {
         let network = |source: &Source| match source {
             Source::Auto => self.caller,
             Source::Network(network) => Some(*network),
@@ -286,28 +296,51 @@ fn shortlist(types: &mut Vec<MachineType>, cheapest: impl Fn(&MachineType) -> Op
     types.retain(|machine| price(machine) <= ceiling);
 }
 
-fn offers(facts: &PoolFacts, shelf: &Shelf, on_demand: &BTreeMap<String, f64>) -> Result<Vec<Offer>> {
-    let machines = &facts.pool.machines;
+fn offers(
+    template: &Template,
+    facts: &PoolFacts,
+    shelf: &Shelf,
+    prices: &Prices,
+    network: &Network,
+) -> Result<Vec<Offer>> {
+    let (machines, image) = (&facts.pool.machines, &facts.image);
+    let disk_gib = machines.disk.map_or(DEFAULT_DISK_GIB.max(image.root_gib), |disk| disk.gib);
     let mut offers = Vec::new();
     for (index, machine) in facts.types.iter().enumerate() {
         for (zone, spot_price) in &shelf[&machine.name] {
-            let offer = |market, price: Option<f64>| Offer {
-                market,
-                zone: zone.clone(),
-                instance_type: machine.name.clone(),
-                preference: if machines.instance_type.is_empty() { 0 } else { index },
-                vcpus: machine.vcpus,
-                gpus: machine.gpus.clone(),
-                price,
-                floor: price.or(*spot_price).unwrap_or_default(),
-                quota: launch::quota(&machine.name, market).0,
-                image: format!("{} ({})", machines.image, facts.image.id),
+            let offer = |market, price: Option<f64>| {
+                // A budget is a hard bound only if the rate is.
+                let headroom = price
+                    .filter(|_| template.budget.is_some())
+                    .map(|price| (price * SPOT_HEADROOM).max(0.002));
+                let cap =
+                    machines.max_price.map(|limit| limit.0).or(headroom).filter(|_| market == Market::Spot);
+                let most = if market == Market::Spot { cap } else { price };
+                Offer {
+                    market,
+                    zone: zone.clone(),
+                    instance_type: machine.name.clone(),
+                    preference: if machines.instance_type.is_empty() { 0 } else { index },
+                    vcpus: machine.vcpus,
+                    gpus: machine.gpus.clone(),
+                    price,
+                    floor: price.or(*spot_price).unwrap_or_default(),
+                    quota: Quota::of(&machine.name, market).name,
+                    bound: [most, prices.disk(disk_gib), prices.address].into_iter().sum(),
+                    image: format!("{} ({})", machines.image, image.id),
+                    terms: serde_json::json!(Terms {
+                        image: image.clone(),
+                        subnet: network.subnets[zone].clone(),
+                        disk_gib,
+                        cap
+                    }),
+                }
             };
             if machines.market != MarketChoice::OnDemand && machine.spot && spot_price.is_some() {
                 offers.push(offer(Market::Spot, *spot_price));
             }
             if machines.market != MarketChoice::Spot {
-                offers.push(offer(Market::OnDemand, on_demand.get(&machine.name).copied()));
+                offers.push(offer(Market::OnDemand, prices.on_demand.get(&machine.name).copied()));
             }
         }
     }

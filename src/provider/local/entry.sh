@@ -9,7 +9,7 @@ mount -t cgroup2 none /sys/fs/cgroup
 if [[ ! -e /etc/ssh/ssh_host_ed25519_key ]]; then
     (umask 077 && printf '%s' "$GCLUSTER_BOOT_KEY" >/etc/ssh/ssh_host_ed25519_key)
 fi
-bash -c "$GCLUSTER_BOOT_SCRIPT"
+INSTANCE_ID=$GCLUSTER_INSTANCE bash -ec "$GCLUSTER_BOOT_SCRIPT"
 
 # Stand-in GPUs look like a loaded driver, so that the real set-up runs on them unchanged.
 if ((${GCLUSTER_STAND_INS:-0})); then

@@ -13,15 +13,17 @@ use serde_json::Value;
 use self::docker::{Docker, docker, labels_of, says, says_missing};
 use super::labels::{self, Labels};
 use super::{Market, Node, NodeState, Place, Provider, Removal, Resource, Site};
+use crate::config::values::Source;
 use crate::config::{Config, Template};
 use crate::error::Result;
+use crate::money::{Entry, Prices};
 use crate::names;
 
 /// A container's labels never change, so a later one rides on an empty volume, with this label
 /// listing the containers that it is for.
 const NOTE_FOR: &str = "gcluster-note-for";
 const NOTE_TIME: &str = "gcluster-note-time";
-const NOTE_KEY: &str = "gcluster-note-key";
+const NOTE_KEYS: &str = "gcluster-note-keys";
 const NETWORK: &str = "Docker network";
 const VOLUME: &str = "Docker volume";
 
@@ -51,6 +53,10 @@ impl Provider for Local {
         Duration::from_millis(500)
     }
 
+    fn listings_lag(&self) -> bool {
+        false
+    }
+
     fn shares_home(&self) -> bool {
         true
     }
@@ -62,10 +68,8 @@ impl Provider for Local {
     async fn resources(&self, cluster: Option<&str>) -> Result<Vec<Resource>> {
         let (networks, volumes) = tokio::try_join!(list("network", cluster), list("volume", cluster))?;
         let resource = |kind, object: &Value| Resource {
-            kind,
-            id: text(&object["Name"]).to_owned(),
-            labels: labels_of(&object["Labels"]),
-            launches_nodes: false,
+            holds_data: kind == VOLUME && object["Labels"][NOTE_FOR].is_null(),
+            ..Resource::new(kind, text(&object["Name"]), labels_of(&object["Labels"]))
         };
         let networks = networks.iter().map(|network| resource(NETWORK, network));
         Ok(networks.chain(volumes.iter().map(|volume| resource(VOLUME, volume))).collect())
@@ -75,10 +79,31 @@ impl Provider for Local {
         Ok(Box::new(site::LocalSite::survey(template, self.base_image.clone()).await?))
     }
 
-    async fn label(&self, nodes: &[Node], key: &str, value: &str) -> Result<()> {
+    fn now(&self) -> i64 {
+        jiff::Timestamp::now().as_second()
+    }
+
+    async fn prices(&self, _entries: &[Entry]) -> Result<Prices> {
+        Ok(Prices::default())
+    }
+
+    async fn admit(&self, _cluster: &str, _sources: &[Source]) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    async fn stop(&self, nodes: &[Node]) -> Result<()> {
+        on_nodes(&["stop"], nodes).run().await.map(drop)
+    }
+
+    async fn reboot(&self, nodes: &[Node]) -> Result<()> {
+        on_nodes(&["restart"], nodes).run().await.map(drop)
+    }
+
+    async fn label(&self, nodes: &[Node], new: &Labels) -> Result<()> {
         let Some(first) = nodes.first() else { return Ok(()) };
         let ids: Vec<&str> = nodes.iter().map(|node| node.id.as_str()).collect();
-        let mut note = Labels::default().with(NOTE_FOR, ids.join(",")).with(NOTE_KEY, key).with(key, value);
+        let keys = new.0.keys().cloned().collect::<Vec<_>>().join(",");
+        let mut note = new.clone().with(NOTE_FOR, ids.join(",")).with(NOTE_KEYS, &keys);
         for shared in [labels::CLUSTER, labels::FORMAT, labels::OWNER, labels::RUN] {
             note = note.with(shared, first.label(shared));
         }
@@ -90,7 +115,7 @@ impl Provider for Local {
             let labels = labels_of(&old["Labels"]);
             let covered =
                 labels.get(NOTE_FOR).is_some_and(|list| list.split(',').all(|id| ids.contains(&id)));
-            if covered && labels.get(NOTE_KEY) == Some(key) {
+            if covered && labels.get(NOTE_KEYS) == Some(&keys) {
                 docker(&["volume", "rm", "--force", text(&old["Name"])]).run().await?;
             }
         }
@@ -126,6 +151,10 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+fn second(time: &Value) -> Option<i64> {
+    text(time).parse().ok().map(jiff::Timestamp::as_second).filter(|second| *second > 0)
+}
+
 fn note_time(volume: &Value) -> u64 {
     text(&volume["Labels"][NOTE_TIME]).parse().unwrap_or_default()
 }
@@ -144,9 +173,10 @@ async fn observe(cluster: Option<&str>) -> Result<Vec<Node>> {
     let mut nodes: Vec<Node> = containers.iter().map(node).collect();
     notes.sort_by_key(note_time);
     for note in notes.iter().map(|note| &note["Labels"]) {
-        let key = text(&note[NOTE_KEY]);
         for node in nodes.iter_mut().filter(|node| text(&note[NOTE_FOR]).contains(&node.id)) {
-            node.labels.0.insert(key.to_owned(), text(&note[key]).to_owned());
+            node.labels.0.extend(
+                text(&note[NOTE_KEYS]).split(',').map(|key| (key.to_owned(), text(&note[key]).to_owned())),
+            );
         }
     }
     Ok(nodes)
@@ -170,6 +200,9 @@ fn node(container: &Value) -> Node {
         },
         reason: (state["Status"] == "exited")
             .then(|| format!("the container exited with status {}", state["ExitCode"])),
+        ended_on_request: false,
+        launched: second(&state["StartedAt"]),
+        ended: second(&state["FinishedAt"]).filter(|_| state["Status"] == "exited"),
         public_ip: None,
         private_ip: text(&own_network["IPAddress"]).parse().ok(),
         ssh: port.map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port))),

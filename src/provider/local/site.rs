@@ -10,7 +10,7 @@ use super::docker::{docker, labels_of, says, says_missing};
 use super::{image, observe};
 use crate::config::Template;
 use crate::config::values::Port;
-use crate::error::{self, Error, Result};
+use crate::error::{self, Context, Error, Result};
 use crate::names;
 use crate::provider::labels::{self, Labels};
 use crate::provider::{GpuSet, Launch, LaunchError, Market, Node, Offer, Resource, Site, Survey};
@@ -55,7 +55,9 @@ impl LocalSite {
                 price: Some(0.0),
                 floor: 0.0,
                 quota: String::new(),
+                bound: Some(0.0),
                 image: base.clone(),
+                terms: serde_json::Value::Null,
             }]);
         }
         if survey.offers.iter().flatten().any(|offer| offer.gpus.stand_in) {
@@ -78,9 +80,12 @@ impl LocalSite {
         self.image.get_or_try_init(|| image::ensure(&self.base)).await
     }
 
-    async fn run_container(&self, launch: &Launch<'_>, number: u32) -> Result<String> {
+    async fn run_container(&self, launch: &Launch, number: u32) -> Result<String> {
         let cluster = launch.labels.get(labels::CLUSTER).unwrap_or_default();
         let (node, gpus) = (names::node(number), &launch.offer.gpus);
+        let lines =
+            launch.boot.commands.iter().map(|words| shlex::try_join(words.iter().map(String::as_str)));
+        let boot_script = lines.collect::<Result<Vec<_>, _>>().context("cannot pass the boot script")?;
         let mut run = docker(&["run", "--detach", "--tty", "--pull=never", "--publish=127.0.0.1::22"])
             .args([format!("--name=gcluster.{cluster}.{node}"), format!("--hostname={node}")])
             .args([format!("--network={}", network_name(cluster))])
@@ -89,9 +94,17 @@ impl LocalSite {
             .args(["--cap-add=SYS_ADMIN", "--security-opt=apparmor=unconfined"])
             .labels(&launch.labels.clone().with(labels::FIRST_NODE, number))
             .variable("GCLUSTER_BOOT_KEY", &launch.boot.host_key.private_openssh())
-            .variable("GCLUSTER_BOOT_SCRIPT", &launch.boot.script);
+            .variable("GCLUSTER_INSTANCE", &launch.token)
+            .variable("GCLUSTER_BOOT_SCRIPT", &boot_script.join("\n"));
         if let Some(home) = &self.home {
-            run = run.args([format!("--volume={}:{home}", home_name(cluster))]);
+            // If a `terminate` has just removed the volume, Docker makes it again, and it must be findable.
+            let kept = [labels::CLUSTER, labels::OWNER, labels::RUN]
+                .map(|key| format!("volume-label={key}={}", launch.labels.get(key).unwrap_or_default()));
+            run = run.args([format!(
+                "--mount=type=volume,source={},target={home},{}",
+                home_name(cluster),
+                kept.join(",")
+            )]);
         }
         if gpus.stand_in {
             run = run
@@ -132,7 +145,7 @@ impl Site for LocalSite {
         Vec::new()
     }
 
-    async fn launch(&self, launch: &Launch<'_>) -> Result<Vec<Node>, LaunchError> {
+    async fn launch(&self, launch: &Launch) -> Result<Vec<Node>, LaunchError> {
         let numbers = stream::iter(launch.first..launch.first + launch.count);
         let started: Vec<_> =
             numbers.map(|number| self.run_container(launch, number)).buffered(8).collect().await;

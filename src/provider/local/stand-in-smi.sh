@@ -33,6 +33,7 @@ for index in "${!gpus[@]}"; do
         index) values+=("$index") ;;
         name | gpu_name) values+=("$name") ;;
         uuid | gpu_uuid) values+=("$uuid") ;;
+        utilization.gpu) values+=(0) ;;
         count) values+=("${#gpus[@]}") ;;
         pci.bus_id) values+=("0000${gpus[index]##*/}") ;;
         *) values+=("[N/A]") ;;

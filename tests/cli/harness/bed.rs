@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::ops::{Deref, DerefMut};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-use super::{ROOT, User, Value, cached, eventually, json};
+use super::{ROOT, User, Value, cached, column, eventually, json};
 
 pub struct Bed {
     user: User,
@@ -44,8 +44,41 @@ impl Bed {
         user.set("AWS_REGION", "us-east-1");
         let replies = BufReader::new(child.stdout.take().unwrap());
         let bed = Self { user, process: RefCell::new((child, replies)) };
-        bed.ask("errors", json!({}));
+        // Every test runs under gcluster's own policy, so a call that the policy lacks fails the suite.
+        let widest =
+            "[cluster.any]\nsize = 2\ngpus = 'L4'\nsubnet = 'subnet-1'\ninstance_profile = 'trainer'";
+        bed.write("widest.toml", widest);
+        bed.enforce(bed.json("iam-policy --config widest.toml"));
         bed
+    }
+
+    pub fn enforce(&self, policy: Value) {
+        self.ask("policy", json!({ "document": policy }));
+    }
+
+    /// Another machine of the same user: it has the login key, and no other file but the config.
+    pub fn laptop(&self) -> User {
+        let (laptop, key) = (self.elsewhere(), ".local/share/gcluster/id_ed25519");
+        if !self.path(key).exists() {
+            self.ok("start lab --dry-run");
+        }
+        laptop.write(key, "");
+        std::fs::copy(self.path(key), laptop.path(key)).unwrap();
+        laptop
+    }
+
+    pub fn state_of(&self, id: &str) -> Value {
+        self.instances().into_iter().find(|it| it["id"] == id).unwrap()["state"].take()
+    }
+
+    /// Exactly these nodes run, each once, and they have passed their checks together.
+    #[track_caller]
+    pub fn assert_whole(&self, nodes: &[&str]) {
+        let cluster = &self.json("listclusters")[0];
+        assert_eq!((&cluster["state"], self.running().len()), (&json!("ready"), nodes.len()), "{cluster}");
+        let mut running = cluster["nodes"].as_array().unwrap().clone();
+        running.retain(|node| node["state"] == "running");
+        assert_eq!(column(&json!(running), "name"), json!(nodes));
     }
 
     #[track_caller]
@@ -154,6 +187,28 @@ impl Bed {
         self.ask("run", json!({ "id": id, "script": "systemctl --no-block reboot" }));
         eventually("the node is back", || starts() > before);
         self.ask("run", json!({ "id": id, "script": "systemctl is-system-running --wait" }));
+    }
+
+    /// Each rule of the cluster `lab`, as "protocol ports source".
+    pub fn open_rules(&self) -> Vec<String> {
+        let groups = self.ec2("describe_security_groups", json!({ "GroupNames": ["gcluster-lab"] }));
+        let group = &groups["SecurityGroups"][0];
+        let mut rules = Vec::new();
+        for rule in group["IpPermissions"].as_array().unwrap() {
+            for (list, field) in
+                [("IpRanges", "CidrIp"), ("Ipv6Ranges", "CidrIpv6"), ("UserIdGroupPairs", "GroupId")]
+            {
+                for source in column(&rule[list], field).as_array().unwrap() {
+                    let source =
+                        if *source == group["GroupId"] { "members" } else { source.as_str().unwrap() };
+                    let ports = rule["FromPort"].as_i64().filter(|_| rule["IpProtocol"] != "-1");
+                    let ports = ports.map_or("all".to_owned(), |first| format!("{first}-{}", rule["ToPort"]));
+                    rules.push(format!("{} {ports} {source}", rule["IpProtocol"].as_str().unwrap()));
+                }
+            }
+        }
+        rules.sort();
+        rules
     }
 
     pub fn leaks(&self) -> Vec<Value> {

@@ -24,8 +24,13 @@ pub fn cached(name: &str) -> PathBuf {
 }
 
 #[track_caller]
-pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(600);
+pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
+    eventually_within(300, what, condition);
+}
+
+#[track_caller]
+pub fn eventually_within(seconds: u64, what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(seconds);
     while !condition() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(100));
@@ -53,4 +58,9 @@ pub fn column(items: &Value, field: &str) -> Value {
 pub fn sha256(bytes: &[u8]) -> String {
     use sha2::Digest;
     data_encoding::HEXLOWER.encode(&sha2::Sha256::digest(bytes))
+}
+
+#[track_caller]
+pub fn assert_near(value: &Value, expected: f64) {
+    assert!((value.as_f64().unwrap() - expected).abs() < 2e-6, "{value} is not {expected}");
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -58,6 +59,13 @@ impl User {
         let path = self.path(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, content).unwrap();
+    }
+
+    /// Puts a bash script first on the PATH.
+    pub fn add_program(&mut self, name: &str, script: &str) {
+        self.write(&format!("bin/{name}"), format!("#!/bin/bash\n{script}\n"));
+        fs::set_permissions(self.path(&format!("bin/{name}")), PermissionsExt::from_mode(0o755)).unwrap();
+        self.set("PATH", &format!("{}:{}", self.path("bin").display(), self.variables["PATH"]));
     }
 
     pub fn read(&self, name: &str) -> String {

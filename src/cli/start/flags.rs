@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Globals;
+use crate::cli::{Globals, limits};
 use crate::config::file::{Layer, MasterLayer};
 use crate::config::source::{decode_text, read_small};
 use crate::config::unbuilt;
@@ -11,7 +11,7 @@ use crate::config::values::{
 };
 use crate::error::{Error, Result};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Args {
     /// The cluster's name. Default: the template's
     pub name: Option<String>,
@@ -103,6 +103,9 @@ pub struct Args {
     dns_prefix: bool,
     #[arg(short = 'V', long, hide = true)]
     skip_validation: bool,
+
+    #[command(flatten)]
+    pub limits: limits::Flags,
 }
 
 const OVERRIDES: &str = "Instead of the template's values";

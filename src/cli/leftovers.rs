@@ -1,0 +1,240 @@
+//! `leftovers`.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use serde_json::json;
+
+use super::Globals;
+use crate::config::Config;
+use crate::engine::{Interrupts, Scope, Teardown};
+use crate::error::{self, Result};
+use crate::find::{Query, Search};
+use crate::money::{Entry, HOURS_A_MONTH};
+use crate::provider::ec2::Ec2;
+use crate::provider::labels::{self, Labels};
+use crate::provider::{self, Node, NodeState, Place, Provider};
+use crate::ui;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Look in every region that the account has enabled
+    #[arg(long, conflicts_with_all = ["region", "local"])]
+    all_regions: bool,
+    /// Remove what is yours and belongs to no live or stopped cluster
+    #[arg(long)]
+    clean: bool,
+}
+
+struct Thing {
+    provider: Arc<dyn Provider>,
+    cluster: String,
+    owner: String,
+    kind: &'static str,
+    id: String,
+    detail: String,
+    monthly: Option<f64>,
+    /// `live`, `stopped`, `data` or `orphan`.
+    standing: &'static str,
+    cleanable: bool,
+}
+
+pub async fn run(globals: &Globals, args: Args) -> Result<()> {
+    let config = globals.lenient_config();
+    let places = match args.all_regions {
+        true => [Ec2::open(&globals.ec2_place(&config, None)).await?.regions().await?, vec![Place::local()]]
+            .concat(),
+        false => globals.places(&config),
+    };
+    let search = Search::run(&places, &config, Query::default()).await;
+    search
+        .skipped
+        .iter()
+        .zip(search.skipped_notes())
+        .filter(|((place, _), _)| !place.is_local())
+        .for_each(|(_, note)| ui::warn(note));
+    let mut things = look(&search.searched, &config).await?;
+    if let Some(failure) = search.failure().filter(|_| things.is_empty()) {
+        return Err(failure);
+    }
+    if args.clean {
+        clean(globals, &things).await?;
+        things = look(&search.searched, &config).await?;
+    }
+    report(globals, &things, &search)?;
+    search.failure().map_or(Ok(()), Err)
+}
+
+async fn look(places: &[Place], config: &Config) -> Result<Vec<Thing>> {
+    let mut things: Vec<Thing> =
+        error::all(join_all(places.iter().map(|place| look_in(place, config))).await)?
+            .into_iter()
+            .flatten()
+            .collect();
+    // Two profiles may lead to one account.
+    let mut seen = BTreeSet::new();
+    things.retain(|thing| seen.insert(thing.id.clone()));
+    things.sort_by_key(|thing| (thing.provider.place().region.clone(), thing.cluster.clone()));
+    Ok(things)
+}
+
+async fn look_in(place: &Place, config: &Config) -> Result<Vec<Thing>> {
+    let provider = provider::open(place, config).await?;
+    let (mut nodes, resources, caller) =
+        tokio::try_join!(provider.observe(None), provider.resources(None), provider.owner())?;
+    nodes.retain(Node::is_alive);
+    nodes.sort_by_key(Node::number);
+    let entries: Vec<Entry> = nodes
+        .iter()
+        .map(|node| Entry { runs: vec![(provider.now(), None)], ..Entry::new(node, 0) })
+        .collect();
+    let bills = !nodes.is_empty() || resources.iter().any(|resource| resource.disk.is_some());
+    let prices = if bills { provider.prices(&entries).await? } else { Default::default() };
+
+    let is_on = |node: &Node| matches!(node.state, NodeState::Pending | NodeState::Running);
+    let thing = |labels: &Labels, kind, id: &str, detail, hourly: Option<f64>, holds_data: bool| {
+        let [cluster, owner] =
+            [labels::CLUSTER, labels::OWNER].map(|key| labels.get(key).unwrap_or_default().to_owned());
+        let kin = || nodes.iter().filter(|node| node.cluster() == cluster);
+        let goes_with_node = kin().any(|node| labels.get(labels::LAUNCH) == Some(node.label(labels::LAUNCH)));
+        let standing = match () {
+            () if kin().any(is_on) => "live",
+            () if kin().any(Node::was_checked) => "stopped",
+            () if holds_data && !goes_with_node => "data",
+            () => "orphan",
+        };
+        let (monthly, cleanable) =
+            (hourly.map(|price| price * HOURS_A_MONTH), standing == "orphan" && owner == caller);
+        Thing {
+            provider: provider.clone(),
+            cluster,
+            owner,
+            kind,
+            id: id.to_owned(),
+            detail,
+            monthly,
+            standing,
+            cleanable,
+        }
+    };
+    let mut things = Vec::new();
+    for (node, entry) in nodes.iter().zip(&entries) {
+        let detail = format!("{}, {} {}, {}", node.name(), node.market, node.instance_type, node.state);
+        things.push(thing(
+            &node.labels,
+            "node",
+            &node.id,
+            detail,
+            if is_on(node) { prices.instance_now(entry) } else { Some(0.0) },
+            false,
+        ));
+        if let Some(address) = node.public_ip.filter(|_| is_on(node)) {
+            things.push(thing(
+                &node.labels,
+                "address",
+                &address.to_string(),
+                node.name(),
+                prices.address,
+                false,
+            ));
+        }
+    }
+    for resource in &resources {
+        let gib = resource.disk.as_ref().map(|(gib, _)| *gib);
+        let detail = gib.map(|gib| format!("{gib} GB")).unwrap_or_default();
+        things.push(thing(
+            &resource.labels,
+            resource.kind,
+            &resource.id,
+            detail,
+            prices.disk(gib.unwrap_or(0)),
+            resource.holds_data,
+        ));
+    }
+    Ok(things)
+}
+
+async fn clean(globals: &Globals, things: &[Thing]) -> Result<()> {
+    let mut doomed: Vec<&Thing> = things.iter().filter(|thing| thing.cleanable).collect();
+    if doomed.is_empty() {
+        ui::status("None of it is an orphan of yours, so there is nothing to clean.");
+        return Ok(());
+    }
+    let listing: Vec<String> =
+        doomed.iter().map(|it| format!("{} {} of {} {}", it.kind, it.id, it.cluster, it.detail)).collect();
+    if !globals.yes {
+        ui::confirm(
+            &[vec!["These will be deleted, with any files on them:".to_owned()], listing.clone()].concat(),
+            "Delete?",
+        )?;
+    }
+    doomed.dedup_by_key(|thing| (thing.provider.place().clone(), thing.cluster.clone()));
+    let interrupts = Interrupts::catch()?;
+    let removals = doomed.iter().map(async |thing| {
+        let mut teardown =
+            Teardown::new(&*thing.provider, &thing.cluster, Scope::Remains, Vec::new(), Vec::new());
+        teardown.run_until(&interrupts, 1, Teardown::DEADLINE).await
+    });
+    error::all(join_all(removals).await)?;
+    ui::status(format!("Removed {}.", ui::count(listing.len(), "thing")));
+    Ok(())
+}
+
+fn report(globals: &Globals, things: &[Thing], search: &Search) -> Result<()> {
+    if globals.json {
+        let document = |Thing {
+                            provider,
+                            cluster,
+                            owner,
+                            kind,
+                            id,
+                            detail,
+                            monthly,
+                            standing,
+                            cleanable,
+                        }: &Thing| {
+            let place = provider.place();
+            json!({
+                "provider": place.provider, "region": place.region, "cluster": cluster, "owner": owner, "kind": kind,
+                "id": id, "detail": detail, "monthly": monthly, "standing": standing, "cleanable": cleanable,
+            })
+        };
+        return ui::json(&things.iter().map(document).collect());
+    }
+    if things.is_empty() {
+        return ui::result(format!("Nothing that gcluster made is left in {}.", search.places()));
+    }
+    let rows = things.iter().map(|it| {
+        let monthly = it.monthly.map_or("unknown".to_owned(), |price| format!("${price:.2}"));
+        [
+            &it.provider.place().region,
+            &it.cluster,
+            &it.owner,
+            it.standing,
+            it.kind,
+            &it.id,
+            &it.detail,
+            &monthly,
+        ]
+        .map(str::to_owned)
+        .to_vec()
+    });
+    ui::result(ui::table(
+        &["REGION", "CLUSTER", "OWNER", "STANDING", "KIND", "ID", "DETAIL", "MONTHLY"],
+        rows,
+    ))?;
+    ui::result(format!(
+        "Each month, as it stands: {}.",
+        ui::total(things.iter().map(|thing| thing.monthly))
+    ))?;
+    if things.iter().any(|thing| thing.cleanable) {
+        ui::status("`gcluster leftovers --clean` removes your orphans.");
+    }
+    if things.iter().any(|thing| thing.standing != "orphan") {
+        ui::status(
+            "`gcluster terminate NAME` removes a cluster, or says how to delete a disk that may hold data.",
+        );
+    }
+    Ok(())
+}

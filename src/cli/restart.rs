@@ -1,0 +1,63 @@
+//! `restart`.
+
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::access::Books;
+use super::{Globals, start};
+use crate::error::{Kind, Result};
+use crate::provider::{Node, NodeState};
+use crate::state::Folder;
+use crate::ui;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The cluster; not needed if you have only one
+    name: Option<String>,
+    /// Only reboot; do not wait, set up or check
+    #[arg(short = 'o', long)]
+    reboot_only: bool,
+}
+
+pub async fn run(globals: &Globals, args: Args) -> Result<()> {
+    let config = globals.lenient_config();
+    let found = globals.find(&config, args.name.as_deref(), false).await?;
+    let (provider, cluster) = (&*found.provider, &found.cluster);
+    let lock = Folder::of(&cluster.place, &cluster.name)?.lock(&cluster.name)?;
+    // A master that does not answer is a good reason to reboot; one that is being changed is not.
+    if let Err(error) = Books::open(provider, cluster, &config, true).await
+        && error.kind == Kind::Locked
+    {
+        return Err(error);
+    }
+    let running: Vec<Node> =
+        cluster.alive().filter(|node| node.state == NodeState::Running).cloned().collect();
+    let rebooted = Some(Instant::now());
+    if !running.is_empty() {
+        ui::status(format!("Rebooting {} of {}", ui::count(running.len(), "node"), cluster.name));
+        provider.reboot(&running).await?;
+    }
+    drop(lock);
+    match (args.reboot_only, globals.json) {
+        (true, true) => ui::json(
+            &json!({ "name": cluster.name, "rebooted": running.iter().map(Node::name).collect::<Vec<_>>() }),
+        ),
+        (true, false) => {
+            ui::result(format!("{} of {} will reboot.", ui::count(running.len(), "node"), cluster.name))
+        }
+        (false, _) => {
+            let (args, name) = (&start::Args::default(), &cluster.name);
+            start::Attempt {
+                globals,
+                args,
+                config: &config,
+                name,
+                wanted: None,
+                rebooted,
+                may_move_on: false,
+            }
+            .run(&cluster.place)
+            .await
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! A `start` in one place.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::Args;
+use super::resume::Footing;
+use crate::cli::{Globals, login};
+use crate::cluster::Cluster;
+use crate::config::Config;
+use crate::engine::{self, Interrupts, Start, Teardown};
+use crate::error::{Error, Kind, Result};
+use crate::find::{Query, Search};
+use crate::plan::{Ladder, Present};
+use crate::provider::{self, Node, NodeState, Place, Provider, labels};
+use crate::state::{Folder, Record};
+use crate::ui::plan::Plan;
+use crate::ui::{self, Stopwatch};
+use crate::{money, names, plugin};
+
+const DOLLARS_WORTH_ASKING: f64 = 10.0;
+const LEAST_USEFUL_SECONDS: i64 = 180;
+
+pub struct Attempt<'a> {
+    pub globals: &'a Globals,
+    pub args: &'a Args,
+    pub config: &'a Config,
+    pub name: &'a str,
+    /// What the config and the flags describe; None to go only by the cluster's own record.
+    pub wanted: Option<&'a Record>,
+    /// When the nodes were told to reboot.
+    pub rebooted: Option<Instant>,
+    /// Another region is listed after this one.
+    pub may_move_on: bool,
+}
+
+impl Attempt<'_> {
+    pub async fn run(&self, place: &Place) -> Result<()> {
+        let (stopwatch, name) = (Stopwatch::start(), self.name);
+        let provider = provider::open(place, self.config).await?;
+        let (provider, place) = (&*provider, provider.place());
+        let folder = Folder::of(place, name)?;
+        let _lock = if self.args.dry_run { None } else { Some(folder.lock(name)?) };
+
+        let (all, owner) = tokio::try_join!(self.observe_at_rest(provider), provider.owner())?;
+        let (listed, others): (Vec<Node>, Vec<Node>) =
+            all.into_iter().partition(|node| node.cluster() == name);
+        let cluster = Cluster::new(name, place, listed.clone());
+        let begun = folder.record().filter(|_| !folder.journal().unseen(&listed).is_empty());
+        let exists = cluster.alive().next().is_some();
+        let footing = match exists {
+            true => self.resume(provider, &cluster, listed).await?,
+            false if self.args.no_create => {
+                return Err(Error::failed(format!("there is no cluster {name} in {place}"))
+                    .hint("remove -x to launch it"));
+            }
+            false => {
+                self.refuse_namesake(place).await?;
+                self.afresh(begun, listed).await?
+            }
+        };
+        let woken =
+            cluster.master().filter(|master| master.state == NodeState::Stopped && footing.helm.is_some());
+        let owner = if exists { cluster.label(labels::OWNER) } else { &owner };
+        let others = Cluster::group(place, others.into_iter().filter(Node::is_alive).collect());
+        let outcome = self.carry_out(provider, &folder, footing, owner, &others, stopwatch).await;
+        match (outcome, woken) {
+            (Err(error), Some(_)) => {
+                Err(error
+                    .hint(format!("the master was booted for this; `gcluster stop {name}` stops it again")))
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    async fn carry_out(
+        &self,
+        provider: &dyn Provider,
+        folder: &Folder,
+        footing: Footing,
+        owner: &str,
+        others: &[Cluster],
+        mut stopwatch: Stopwatch,
+    ) -> Result<()> {
+        let (globals, args, name, place) = (self.globals, self.args, self.name, provider.place());
+        let Footing { mut record, dialer, helm, listed } = footing;
+        record.place = place.clone();
+        record.make_secrets();
+        let nodes: Vec<Node> = listed.iter().filter(|node| node.is_alive()).cloned().collect();
+        // A saved launch belongs with the keys of the record that was saved with it.
+        let mut unseen = folder.journal().unseen(&listed);
+        unseen.retain(|launch| {
+            launch.labels.0.values().any(|value| *value == record.host_key.public().to_label())
+        });
+        let is_new = nodes.is_empty() && unseen.is_empty();
+
+        let plugins = if args.create_only { &[] } else { &record.plugins[..] };
+        let survey = async {
+            let movable = |error: &Error| self.may_move_on && is_new && error.kind == Kind::Usage;
+            provider
+                .survey(&record.template)
+                .await
+                .map_err(|error| if movable(&error) { Error { kind: Kind::NoRoom, ..error } } else { error })
+        };
+        let (site, ()) = tokio::try_join!(survey, plugin::check_downloads(plugins))?;
+        let run = names::random_id()[..16].to_owned();
+        let mut present = engine::present(&nodes, &run);
+        let ladder = Ladder::new(&record.template, &site.survey().offers, &present)?;
+        let coming = ladder.dearest(&present, |offer| offer.bound.unwrap_or_default());
+        let cut_off = money::reckon(provider, &record, coming).await?;
+        // Nodes power off a little early, and what they leave over is not worth starting for.
+        let was_cut_off = helm.as_ref().is_some_and(|helm| helm.witness.last_cut_off.is_some());
+        let least = if was_cut_off && args.limits == Default::default() { LEAST_USEFUL_SECONDS } else { 0 };
+        cut_off.map(|cut_off| cut_off.check(&record, provider.now() + least)).transpose()?;
+        for launch in &unseen {
+            let node = |number| Present { number, zone: launch.offer.zone.clone(), expendable: false };
+            present.extend((launch.first..launch.first + launch.count).map(node));
+        }
+        let launches = ladder.forecast(&present)?;
+        if let Some((gap, _)) = launches.first().filter(|_| args.no_create) {
+            let missing = names::nodes(gap.first, gap.count);
+            return Err(
+                Error::failed(format!("{name} lacks {missing}")).hint("remove -x to launch what is missing")
+            );
+        }
+        let mut notes = site.survey().notes.clone();
+        notes.push(ui::limits::describe(&record.template, cut_off.as_ref(), provider.now()));
+        let plan = Plan {
+            cluster: name,
+            template: &record.template_name,
+            place,
+            launches: &launches,
+            ladder: &ladder,
+            dearest: ladder.dearest(&present, |offer| offer.floor),
+            plugins: plugins.iter().map(|plugin| plugin.name.as_str()).collect(),
+            notes,
+        };
+        site.survey().warnings.iter().for_each(ui::warn);
+        if args.dry_run {
+            return if globals.json { ui::json(&plan.to_json()) } else { ui::result(plan.to_text()) };
+        }
+        stopwatch.lap("prepare");
+        match self.doubts(&plan, cut_off.is_some(), is_new, others) {
+            doubts if doubts.is_empty() || globals.yes => ui::status(plan.to_text()),
+            doubts => {
+                ui::notice(plan.to_text());
+                ui::confirm(&doubts, "Launch?")?;
+                stopwatch.skip();
+            }
+        }
+
+        let mut start = Start {
+            provider,
+            site: &*site,
+            ladder,
+            record,
+            folder,
+            dialer,
+            helm,
+            owner,
+            run,
+            nodes,
+            unseen,
+            retired: Vec::new(),
+            refusals: Vec::new(),
+            cut_off,
+            run_plugins: !args.create_only,
+            keep_on_failure: args.keep_on_failure,
+            poll_interval: args.refresh_interval.map_or(provider.poll_interval(), Duration::from_secs),
+            rates: BTreeMap::new(),
+            stopwatch,
+        };
+        let cluster = start.run(&Interrupts::catch()?).await?;
+        self.report(&cluster, &start)?;
+        match args.login_master {
+            true => login::hand_over(&cluster, "master", &start.dialer.login, &login::Args::default(), &[]),
+            false => Ok(()),
+        }
+    }
+
+    /// All clusters' nodes, once none of this one's is stopping: such a node cannot be started.
+    async fn observe_at_rest(&self, provider: &dyn Provider) -> Result<Vec<Node>> {
+        let (deadline, mut waiting) = (Instant::now() + Teardown::DEADLINE, None);
+        loop {
+            let nodes = provider.observe(None).await?;
+            let Some(node) =
+                nodes.iter().find(|node| node.cluster() == self.name && node.state == NodeState::Stopping)
+            else {
+                return Ok(nodes);
+            };
+            if Instant::now() > deadline {
+                return Err(Error::failed(format!("{} of {} is still stopping", node.name(), self.name))
+                    .hint("run this again later"));
+            }
+            waiting
+                .get_or_insert_with(ui::Waiting::new)
+                .set(&format!("Waiting for {} to finish stopping", node.name()));
+            tokio::time::sleep(provider.poll_interval()).await;
+        }
+    }
+
+    /// Someone who forgets `--local` or `--region` while repairing a cluster must not get a second one.
+    async fn refuse_namesake(&self, place: &Place) -> Result<()> {
+        let (name, mut elsewhere) = (self.name, self.globals.remembered(Some(self.name)));
+        elsewhere.retain(|other| other != place);
+        let search =
+            Search::run(&elsewhere, self.config, Query { name: Some(name), ..Query::default() }).await;
+        let Some(found) = search.found.iter().find(|found| found.cluster.alive().next().is_some()) else {
+            return Ok(());
+        };
+        let there = &found.cluster.place;
+        Err(Error::usage(format!("there is already a cluster {name}, in {there}"))
+            .hint(format!("add `{}` to repair that one, or choose another name", there.flags())))
+    }
+
+    /// The reasons to ask before launching.
+    fn doubts(&self, plan: &Plan, is_limited: bool, is_new: bool, others: &[Cluster]) -> Vec<String> {
+        let (name, templates, mut doubts) = (self.name, &self.config.file.cluster, Vec::new());
+        if is_new && self.config.path.is_none() && !plan.place.is_local() {
+            doubts.push(
+                "You have no config, so this is the built-in example; `gcluster init` writes it out to edit."
+                    .to_owned(),
+            );
+        }
+        if plan.dearest > DOLLARS_WORTH_ASKING && !is_limited {
+            doubts.push(format!(
+                "This can cost {} an hour, and has neither a budget nor a max_lifetime.",
+                ui::dollars(plan.dearest)
+            ));
+        }
+        if is_new && !templates.contains_key(name) {
+            let running = others.iter().map(|cluster| ("running cluster", &cluster.name));
+            let known = templates.keys().map(|template| ("template", template)).chain(running);
+            let near = known.filter(|(_, other)| strsim::damerau_levenshtein(name, other) == 1);
+            doubts.extend(
+                near.map(|(kind, other)| format!("{name} is one typo away from the {kind} {other}.")),
+            );
+        }
+        doubts
+    }
+
+    fn report(&self, cluster: &Cluster, start: &Start) -> Result<()> {
+        let (name, template, has) = (self.name, &start.record.template, cluster.nodes.len());
+        if has < template.size as usize {
+            ui::warn(format!(
+                "{name} is short: it has {has} of its {} nodes. `gcluster start {name}` tries for the rest",
+                template.size
+            ));
+        }
+        if self.globals.json {
+            let mut document = ui::clusters::to_json(cluster, None);
+            document["seconds"] =
+                start.stopwatch.seconds().map(|(name, seconds)| (name, json!(seconds))).collect();
+            return ui::json(&document);
+        }
+        ui::result(ui::clusters::node_table(cluster, None))?;
+        ui::result(format!("{name} is ready after {}.", start.stopwatch.summary()))?;
+        let rates: Option<Vec<_>> =
+            cluster.nodes.iter().map(|node| start.rates.get(&node.id).copied()).collect();
+        if let Some(rates) = rates.filter(|_| !cluster.place.is_local()) {
+            ui::result(format!("Its nodes: {}.", ui::hourly(rates)))?;
+        }
+        ui::result(ui::limits::describe(template, start.cut_off.as_ref(), start.provider.now()))?;
+        ui::status(format!("Log in:  gcluster sshmaster {name}\nEnd it:  gcluster terminate {name}"));
+        Ok(())
+    }
+}

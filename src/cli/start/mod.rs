@@ -1,0 +1,85 @@
+//! `start`: gather, plan, confirm, apply, report.
+
+mod attempt;
+mod flags;
+mod resume;
+
+pub use self::attempt::Attempt;
+pub use self::flags::Args;
+use super::Globals;
+use crate::config::values::{ProviderKind, Tags};
+use crate::config::{Config, Lineage};
+use crate::error::{Context, Error, Kind, Result};
+use crate::find::{Query, Search};
+use crate::provider::Place;
+use crate::ssh::KeySource;
+use crate::state::Record;
+use crate::{names, plugin, ui};
+
+pub async fn run(globals: &Globals, args: Args) -> Result<()> {
+    let config = globals.config()?;
+    let wanted = wanted(globals, &config, &args)?;
+    let places = places(globals, &config, &wanted).await?;
+    let attempt = |may_move_on| Attempt {
+        globals,
+        args: &args,
+        config: &config,
+        name: &wanted.name,
+        wanted: Some(&wanted),
+        rebooted: None,
+        may_move_on,
+    };
+    let Some((last, others)) = places.split_last() else { return Ok(()) };
+    for place in others {
+        match attempt(true).run(place).await {
+            Err(error) if error.kind == Kind::NoRoom => {
+                ui::warn(format!("{place}: {}; trying the next region", error.message))
+            }
+            outcome => return outcome,
+        }
+    }
+    attempt(false).run(last).await
+}
+
+/// The cluster that the config and the flags describe.
+fn wanted(globals: &Globals, config: &Config, args: &Args) -> Result<Record> {
+    args.name.as_deref().map(names::check_cluster).transpose()?;
+    let namesake = args.name.as_deref().filter(|name| config.file.cluster.contains_key(*name));
+    let template_name =
+        args.cluster_template.as_deref().or(namesake).map_or_else(|| config.default_template(), Ok)?;
+    let lineage = Lineage::of(config, template_name)?;
+    let name = args.name.as_deref().unwrap_or(template_name);
+    names::check_cluster(name)?;
+    let mut template = lineage.resolve(&args.layer(globals)?)?;
+    args.limits.apply(&mut template);
+    if let Some(text) = &args.description {
+        template.tags.0.insert("Description".into(), text.clone());
+        template.tags = Tags::try_from(template.tags.0).map_err(Error::usage)?;
+    }
+    let key = match &args.key_location {
+        Some(path) => KeySource::File(std::path::absolute(path).context("cannot find the key")?),
+        None => config.key_of(&template)?,
+    };
+    let plugins = plugin::load_all(config, &template.plugins, &|error| lineage.at("plugins", error))?;
+    let mut record = Record::new(name, globals.place_of(config, &template), template_name, template, key);
+    (record.plugins, record.user_data) = (plugins, args.user_data()?);
+    Ok(record)
+}
+
+/// The places to try, in order. Of several regions, one that has the cluster is the only one.
+async fn places(globals: &Globals, config: &Config, wanted: &Record) -> Result<Vec<Place>> {
+    let template = &wanted.template;
+    if template.provider == ProviderKind::Local || template.region.len() < 2 {
+        return Ok(vec![wanted.place.clone()]);
+    }
+    let mut places: Vec<Place> =
+        template.region.iter().map(|region| globals.ec2_place(config, Some(region))).collect();
+    let search = Search::run(&places, config, Query { name: Some(&wanted.name), ..Query::default() }).await;
+    if let Some(found) = search.found.iter().find(|found| found.cluster.alive().next().is_some()) {
+        return Ok(vec![found.cluster.place.clone()]);
+    }
+    // A killed start's nodes may not be listed yet.
+    let remembered = globals.remembered(Some(&wanted.name));
+    places.sort_by_key(|place| !remembered.contains(place));
+    search.failure().map_or(Ok(places), Err)
+}

@@ -1,0 +1,150 @@
+//! Dials a node until it lets gcluster in.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::hold::{self, Hold};
+use crate::error::Error;
+use crate::provider::{Node, labels};
+use crate::ssh::{ConnectError, Connection, Login, RootShell};
+
+/// An image may show a key of its own for a moment, before cloud-init replaces it.
+const WRONG_KEY_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Dialer {
+    pub login: Login,
+    pub deadline: Duration,
+    /// The time between renewals of the lock.
+    pub beat: Duration,
+    /// Only a node that has booted since then will do.
+    pub rebooted: Option<Instant>,
+}
+
+pub struct Entered {
+    pub node: Node,
+    pub shell: RootShell,
+    pub hold: Option<Hold>,
+}
+
+pub enum Unentered {
+    /// Another node might do better.
+    Silent(Error),
+    Fatal(Error),
+}
+
+impl From<Unentered> for Error {
+    fn from(failure: Unentered) -> Self {
+        let (Unentered::Silent(error) | Unentered::Fatal(error)) = failure;
+        error
+    }
+}
+
+impl Dialer {
+    pub fn new(login: Login, deadline: Duration) -> Self {
+        Self { login, deadline, beat: Duration::from_secs(1), rebooted: None }
+    }
+
+    /// `updates` brings the node's address, which may not be known yet.
+    pub async fn enter(
+        &self,
+        mut updates: watch::Receiver<Vec<Node>>,
+        node: &Node,
+        lock: bool,
+        say: impl Fn(&str),
+    ) -> Result<Entered, Unentered> {
+        let mut last_trouble = None;
+        let attempts = async {
+            let mut wrong_key_since = None;
+            for attempt in 1.. {
+                let latest = updates.borrow_and_update().iter().find(|it| it.id == node.id).cloned();
+                let node = latest.unwrap_or_else(|| node.clone());
+                let target =
+                    node.ssh_target(node.label(labels::LOGIN_USER)).filter(|_| node.private_ip.is_some());
+                let Some(target) = target else {
+                    updates.changed().await.ok()?;
+                    continue;
+                };
+                // Short tries notice the boot at once; a long one now and then suits a slow link.
+                let dial = Duration::from_secs(if attempt % 5 == 0 { 8 } else { 1 });
+                let trouble = match Connection::open(&target, &self.login, dial).await {
+                    Ok(connection) => match self.settle_in(connection, node, lock).await {
+                        Ok(entered) => return Some(entered),
+                        Err(trouble) => ConnectError::Handshake(trouble),
+                    },
+                    Err(trouble) => trouble,
+                };
+                say(&trouble.to_string());
+                // sshd shuts out an address that fails too often, so only a closed port is tried often.
+                let (pause, give_up) = match trouble {
+                    ConnectError::Unreachable(_) => (100, false),
+                    ConnectError::Handshake(_) => {
+                        (if target.address.ip().is_loopback() { 200 } else { 1000 }, false)
+                    }
+                    ConnectError::Rejected(_) => (3000, false),
+                    ConnectError::WrongHostKey(_) => (
+                        2000,
+                        wrong_key_since.get_or_insert_with(Instant::now).elapsed() > WRONG_KEY_PATIENCE,
+                    ),
+                };
+                last_trouble = Some(trouble);
+                if give_up {
+                    break;
+                }
+                sleep(Duration::from_millis(pause)).await;
+            }
+            None
+        };
+        match timeout(self.deadline, attempts).await {
+            Ok(Some(Some(entered))) => Ok(entered),
+            Ok(Some(None)) => Err(Unentered::Fatal(hold::locked(node.cluster()))),
+            _ => Err(self.explain(node, last_trouble)),
+        }
+    }
+
+    /// None if another gcluster has the node's lock.
+    async fn settle_in(
+        &self,
+        connection: Connection,
+        node: Node,
+        lock: bool,
+    ) -> Result<Option<Entered>, String> {
+        let hold = async { if lock { Hold::take(&connection, self.beat).await.map(Some) } else { Ok(None) } };
+        let (hold, shell) = tokio::try_join!(hold, RootShell::open(connection.clone())).map_err(|error| {
+            std::iter::once(error.message).chain(error.details).collect::<Vec<_>>().join(": ")
+        })?;
+        match hold {
+            Some(None) => Ok(None),
+            Some(Some(hold))
+                if self
+                    .rebooted
+                    .is_some_and(|then| hold.uptime > then.elapsed() + Duration::from_secs(1)) =>
+            {
+                Err("it has not rebooted yet".into())
+            }
+            hold => Ok(Some(Entered { node, shell, hold: hold.flatten() })),
+        }
+    }
+
+    fn explain(&self, node: &Node, trouble: Option<ConnectError>) -> Unentered {
+        let (name, limit) = (node.name(), humantime::format_duration(self.deadline));
+        let cause = trouble.as_ref().map_or("it gave no answer".to_owned(), ToString::to_string);
+        let late =
+            Error::failed(format!("{name} did not let gcluster in by SSH within {limit}")).detail(&cause);
+        match trouble {
+            Some(ConnectError::WrongHostKey(_)) => Unentered::Fatal(
+                Error::failed(format!("{name} is not the machine that gcluster launched"))
+                    .detail(cause)
+                    .hint("something may be intercepting the connection; an image of your own must run cloud-init"),
+            ),
+            Some(ConnectError::Rejected(_)) => {
+                Unentered::Silent(late.hint("the image must run cloud-init, and have the `login_user` if you set one"))
+            }
+            _ => Unentered::Silent(late.hint(
+                "check that `ssh_from` covers this machine and that your network allows port 22, or raise `boot_timeout`",
+            )),
+        }
+    }
+}

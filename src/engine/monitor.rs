@@ -1,0 +1,148 @@
+//! One poll for the whole cluster, while its nodes come up.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use crate::error::{Error, Result};
+use crate::provider::{Node, NodeState, Provider, labels};
+use crate::ui;
+
+/// How long polls may fail while an address is still needed from them.
+const BLIND_PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Monitor<'a> {
+    provider: &'a dyn Provider,
+    cluster: String,
+    /// The run whose nodes are watched, if they are the whole cluster.
+    run: Option<String>,
+    pub nodes: watch::Sender<Vec<Node>>,
+    interval: Duration,
+    last_poll: Instant,
+    last_answer: Instant,
+    /// Woken, though listings may not show it yet.
+    asleep: BTreeSet<String>,
+    /// Once watched, and so no rival's.
+    known: BTreeSet<String>,
+}
+
+impl<'a> Monitor<'a> {
+    pub fn new(provider: &'a dyn Provider, cluster: &str, run: Option<&str>, interval: Duration) -> Self {
+        Self {
+            provider,
+            cluster: cluster.to_owned(),
+            run: run.map(str::to_owned),
+            nodes: watch::Sender::new(Vec::new()),
+            interval,
+            last_poll: Instant::now(),
+            last_answer: Instant::now(),
+            asleep: BTreeSet::new(),
+            known: BTreeSet::new(),
+        }
+    }
+
+    /// Watches exactly these, keeping what it has learnt of those that it knows.
+    pub fn follow(&mut self, nodes: &[Node]) {
+        self.nodes.send_modify(|watched| {
+            watched.retain(|old| nodes.iter().any(|node| node.id == old.id));
+            for node in nodes.iter().filter(|node| self.known.insert(node.id.clone())) {
+                if node.state == NodeState::Stopped {
+                    self.asleep.insert(node.id.clone());
+                }
+                watched.push(node.clone());
+            }
+        });
+        self.last_answer = Instant::now();
+    }
+
+    /// Polls until a node stops or ends, and returns it.
+    pub async fn await_loss(&mut self) -> Result<Node> {
+        loop {
+            let is_up = |node: &Node| {
+                node.state == NodeState::Running && node.ssh.is_some() && node.private_ip.is_some()
+            };
+            let all_up = self.nodes.borrow().iter().all(is_up);
+            sleep_until(
+                self.last_poll
+                    + if all_up { self.interval.max(Duration::from_secs(5)) } else { self.interval },
+            )
+            .await;
+            let listing = self.provider.observe(Some(&self.cluster)).await;
+            self.last_poll = Instant::now();
+            match listing {
+                Ok(listed) => {
+                    if let Some(lost) = self.digest(listed).await? {
+                        return Ok(lost);
+                    }
+                }
+                Err(error) if !all_up && self.last_answer.elapsed() > BLIND_PATIENCE => return Err(error),
+                Err(error) => ui::verbose(&error.message),
+            }
+        }
+    }
+
+    /// Looks once, now.
+    pub async fn find_loss(&mut self) -> Result<Option<Node>> {
+        match self.provider.observe(Some(&self.cluster)).await {
+            Ok(listed) => self.digest(listed).await,
+            Err(_) => Ok(None),
+        }
+    }
+
+    async fn digest(&mut self, listed: Vec<Node>) -> Result<Option<Node>> {
+        self.last_answer = Instant::now();
+        self.settle_race(&listed).await?;
+        let mut lost = None;
+        self.nodes.send_modify(|watched| {
+            for seen in listed {
+                // A node missing from a listing is no news: reads lag writes.
+                let Some(node) = watched.iter_mut().find(|node| node.id == seen.id) else { continue };
+                let stopped = matches!(seen.state, NodeState::Stopping | NodeState::Stopped);
+                if !stopped {
+                    self.asleep.remove(&seen.id);
+                }
+                *node = Node { labels: node.labels.clone(), ..seen };
+                if !node.is_alive() || (stopped && !self.asleep.contains(&node.id)) {
+                    lost.get_or_insert_with(|| node.clone());
+                }
+            }
+        });
+        Ok(lost)
+    }
+
+    /// Of two starts that launch at once, the older wins. Both reach that verdict from the same
+    /// listing. The winner ends the loser's nodes too, in case the loser has been killed.
+    async fn settle_race(&self, listed: &[Node]) -> Result<()> {
+        let Some(run) = self.run.as_deref() else { return Ok(()) };
+        let is_rivals = |node: &&Node| {
+            node.is_alive() && node.label(labels::RUN) != run && !self.known.contains(&node.id)
+        };
+        let rivals: Vec<Node> = listed.iter().filter(is_rivals).cloned().collect();
+        if rivals.is_empty() {
+            return Ok(());
+        }
+        let watched = self.nodes.borrow().clone();
+        let age = |run: &str| {
+            let of_run = listed.iter().chain(&watched).filter(|node| node.label(labels::RUN) == run);
+            (of_run.filter_map(|node| node.launched).min().unwrap_or(i64::MAX), run.to_owned())
+        };
+        if rivals.iter().any(|rival| rival.was_checked() || age(rival.label(labels::RUN)) < age(run)) {
+            return Err(Error::failed(format!(
+                "another gcluster is starting {} too, and began first",
+                self.cluster
+            ))
+            .hint("wait for it to end; if it was killed, run this again to finish its work"));
+        }
+        self.provider.discard(&rivals).await.or_else(|error| {
+            ui::verbose(&error.message);
+            Ok(())
+        })
+    }
+}
+
+pub fn lost(node: &Node) -> Error {
+    let message = format!("{} ({}) is {} before the cluster is ready", node.name(), node.id, node.state);
+    Error::failed(message).details(node.reason.clone())
+}

@@ -1,0 +1,114 @@
+//! When each node of a cluster ran. A provider forgets an ended node within the hour; this does not.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::provider::{Market, Node, NodeState, labels};
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Ledger {
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Entry {
+    pub id: String,
+    pub name: String,
+    pub instance_type: String,
+    pub market: Market,
+    pub zone: String,
+    pub disk_gib: u32,
+    pub has_address: bool,
+    /// The most that its spot request pays.
+    pub cap: Option<f64>,
+    /// Each start, with its end once it has one. Never empty.
+    pub runs: Vec<(i64, Option<i64>)>,
+    /// The node, and so its disk, ended with its last run or at this later time.
+    pub gone: Option<i64>,
+}
+
+/// What the master's guard saw while no command was running.
+#[derive(Clone, Debug, Default)]
+pub struct Witness {
+    /// By id: the latest time at which a worker can have been running.
+    pub until: BTreeMap<String, i64>,
+    /// Each time that the master went down.
+    pub master_offs: Vec<i64>,
+    /// Why the guard last powered the master off.
+    pub last_cut_off: Option<String>,
+}
+
+impl Entry {
+    pub fn new(node: &Node, now: i64) -> Self {
+        Self {
+            id: node.id.clone(),
+            name: node.name(),
+            instance_type: node.instance_type.clone(),
+            market: node.market,
+            zone: node.zone.clone(),
+            disk_gib: node.label(labels::DISK).parse().unwrap_or_default(),
+            has_address: node.market != Market::Local && node.labels.get(labels::PRIVATE).is_none(),
+            cap: labels::to_dollars(node.label(labels::CAP)),
+            runs: vec![(node.launched.unwrap_or(now), None)],
+            gone: None,
+        }
+    }
+
+    pub fn born(&self) -> i64 {
+        self.runs.first().map_or(0, |run| run.0)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.runs.last().is_some_and(|run| run.1.is_none())
+    }
+
+    fn end_run(&mut self, second: i64) {
+        if let Some((start, end @ None)) = self.runs.last_mut() {
+            *end = Some(second.max(*start));
+        }
+    }
+}
+
+impl Ledger {
+    pub fn began(&self) -> Option<i64> {
+        self.entries.iter().map(Entry::born).min()
+    }
+
+    /// Brings the ledger up to date with all of the cluster's nodes that the provider lists.
+    /// Where the time of an end is unknown, it takes the latest that is possible.
+    pub fn settle(&mut self, nodes: &[Node], witness: &Witness, now: i64) {
+        for node in nodes {
+            if !self.entries.iter().any(|entry| entry.id == node.id) {
+                self.entries.push(Entry::new(node, now));
+            }
+        }
+        for entry in self.entries.iter_mut().filter(|entry| entry.gone.is_none()) {
+            let node = nodes.iter().find(|node| node.id == entry.id);
+            let last_start = entry.runs.last().map_or(0, |run| run.0);
+            if let Some(restarted) = node.and_then(|node| node.launched).filter(|start| *start > last_start) {
+                let offs = witness.master_offs.iter().filter(|_| node.is_some_and(Node::is_master));
+                entry.end_run(
+                    offs.copied()
+                        .filter(|off| (last_start..=restarted + 60).contains(off))
+                        .max()
+                        .map_or(restarted, |off| off.min(restarted)),
+                );
+                entry.runs.push((restarted, None));
+            }
+            let state = node.map(|node| node.state);
+            // A node just launched may be missing only because reads lag.
+            if matches!(state, Some(NodeState::Pending | NodeState::Running))
+                || (node.is_none() && now - last_start < 300)
+            {
+                continue;
+            }
+            let seen_until = witness.until.get(&entry.id).copied();
+            let end = node.and_then(|node| node.ended).or(seen_until).map_or(now, |end| end.min(now));
+            entry.end_run(end);
+            if !matches!(state, Some(NodeState::Stopping | NodeState::Stopped)) {
+                entry.gone = Some(end.max(last_start));
+            }
+        }
+    }
+}

@@ -1,0 +1,247 @@
+#!/bin/bash
+# Powers this node off when a limit is reached. It needs no credentials and never touches NFS.
+# It travels in user data, which is limited to 16 KB.
+shopt -s nullglob
+state=/var/lib/gcluster/guard run=/run/gcluster
+role=worker idle=0 abandon=900 cut_at=0 cut_why='' notice=0 grace=1
+booted=0 renewed=0 busy_at=0 sampled=0 warned=0
+
+load() {
+    # shellcheck disable=SC1091
+    source $state/limits
+    now=$EPOCHSECONDS
+    poll=$(((idle > 0 && idle < abandon ? idle : abandon) / 6))
+    poll=$((poll < 2 ? 2 : poll > 30 ? 30 : poll))
+    local name value
+    # A file caught half-written keeps its last value.
+    for name in booted renewed busy_at sampled warned; do
+        read -r value 2>/dev/null <$run/$name && printf -v $name %s "$value"
+    done
+    return 0
+}
+
+# Sleeps without starting a process.
+nap() { read -rt 1 -u 8; }
+
+tell() {
+    echo "$1"
+    echo "$EPOCHSECONDS" >$run/warned
+    local terminal
+    for terminal in /dev/pts/[0-9]*; do
+        printf '\r\n\a*** gcluster: %s ***\r\n' "$1" | timeout 2 dd of="$terminal" oflag=noctty conv=nocreat status=none &
+    done
+}
+
+# Users' processes, and root's that came from a login; but not what holds their terminals open.
+jobs_to_signal() {
+    ps -eo pid=,uid=,comm:16=,cgroup:200= | awk '$3 !~ /^(sshd|systemd|\(sd-pam|tmux|screen|SCREEN|sudo)/ &&
+        (($2 >= 1000 && $2 < 60000) || /user\.slice|sshd?\.service/) { print $1 }'
+}
+
+# A closed port answers without costing its host anything.
+answers() {
+    local port said
+    for port in 9 22; do
+        said=$(LC_ALL=C timeout 3 bash -c ": </dev/tcp/$1/$port" 2>&1) && return
+        [[ $said != *refused* ]] || return 0
+    done
+    return 1
+}
+
+# each_peer FUNCTION ARGUMENT...: the peers are the master's workers, or a worker's master.
+each_peer() {
+    local name address id started=()
+    while read -r name address id; do
+        "$1" "$name" "$address" "$id" "${@:2}" </dev/null &
+        started+=($!)
+        ((${#started[@]} % 32)) || wait "${started[@]: -32}"
+    done <$state/peers
+    ((${#started[@]} == 0)) || wait "${started[@]}" 2>/dev/null
+}
+
+remote() { timeout 60 ssh -o BatchMode=yes "$1" "$0 ${*:2}" 2>/dev/null; }
+
+# For the bill: the latest time at which a node can still be running.
+runs_until() { echo $((EPOCHSECONDS + $4)) >"$state/until/$3"; }
+
+await_end() {
+    while ((EPOCHSECONDS < $4)) && answers "$2"; do sleep 1; done
+    answers "$2" || runs_until "$@" 0
+}
+
+# power_off REASON SECONDS. The master goes last, since jobs save their work to its disk.
+power_off() {
+    local pids end=$((EPOCHSECONDS + $2)) patience=$((EPOCHSECONDS + ($2 * 3 + 3) / 4))
+    echo "$1" >$state/reason
+    tell "powering off in $2 s: $1. Jobs get SIGTERM now"
+    mapfile -t pids < <(jobs_to_signal)
+    kill -TERM "${pids[@]}" 2>/dev/null
+    while ((EPOCHSECONDS < patience)) && kill -0 "${pids[@]}" 2>/dev/null; do sleep 0.5; done
+    [[ $role != master ]] || each_peer await_end $end
+    echo $((EPOCHSECONDS + 1)) >$state/alive
+    systemctl poweroff -i || poweroff -f
+    exec sleep 600
+}
+
+terminal_time() {
+    local input output latest=0 terminals=(/dev/pts/[0-9]*)
+    ((${#terminals[@]})) && while read -r input output; do
+        # The guard's own warnings are no activity. The kernel moves these times only every 8 s.
+        ((output > warned + 2 && output > input)) && input=$output
+        ((input + 8 > latest)) && latest=$((input + 8))
+    done < <(stat -c '%X %Y' "${terminals[@]}" 2>/dev/null)
+    echo $((latest < now ? latest : now))
+}
+
+# Whatever cannot be measured counts as work.
+is_working() {
+    local all own bytes use probe seconds=$((now - sampled)) spare=250000 verdict=1
+    read -r _ all </sys/fs/cgroup/cpu.stat || all=$(awk '/^cpu / { printf "%.0f", ($2 + $3 + $4) * 1e4 }' /proc/stat)
+    read -r _ own </sys/fs/cgroup/system.slice/gcluster-guard.service/cpu.stat
+    bytes=$(awk 'NR > 2 { sub(":", " ") } NR > 2 && $1 != "lo" { n += $2 + $10 } END { printf "%.0f", n }' /proc/net/dev)
+    # A login by the master's guard is not work.
+    rm $run/asked && spare=3000000
+    ((all - own - last_cpu > seconds * 50000 + spare || bytes - last_bytes > seconds * 10000 + 100000)) && verdict=0
+    last_cpu=$((all - own)) last_bytes=$bytes
+    ((verdict)) || return 0
+    if [[ -e /dev/nvidiactl ]]; then
+        use=$(timeout -k 2 20 nvidia-smi --query-gpu=utilization.gpu --format=csv,noheader,nounits)
+        [[ $use =~ ^0([[:space:]]+0)*$ ]] || return 0
+    fi
+    for probe in "$state"/busy/*; do
+        use=$(timeout -k 2 30 "$probe") && [[ ${use##*$'\n'} == idle ]] || return 0
+    done
+    return 1
+} 2>/dev/null
+
+note_if_alive() {
+    answers "$2" || return
+    echo "$EPOCHSECONDS" >"$run/seen.$3"
+    runs_until "$@" $((abandon + 2 * poll + grace))
+}
+
+is_lost() {
+    local seen=0
+    read -r seen 2>/dev/null <"$run/seen.$3"
+    ((now - (seen > renewed ? seen : renewed > booted ? renewed : booted) > abandon))
+}
+
+leave_if_orphaned() { ! is_lost "$@" || echo "it has lost its master" >$run/end; }
+
+# A worker that gives no answer is busy, until it has been gone long enough to have ended itself.
+ask_quiet() {
+    is_lost "$@" && return
+    local reply
+    reply=$(remote "$1" quiet)
+    [[ $reply =~ quiet=([0-9]+) ]] && echo "${BASH_REMATCH[1]}" || echo 0
+}
+
+send() { is_lost "$@" || remote "$1" "${@:4}"; }
+
+consider_idle() {
+    local quiet lead=$((idle / 2 < 600 ? idle / 2 : 600))
+    ((now >= ask_at && now - busy_at >= idle - lead)) || return
+    quiet=$({ echo $((now - busy_at)) && each_peer ask_quiet; } | sort -n | head -1)
+    if ((quiet < idle - lead)); then
+        ask_at=$((now + idle - lead - quiet)) off_at=0
+    elif ((off_at == 0 || busy_at > off_at - idle + lead)); then
+        off_at=$((now + lead)) ask_at=$((now + lead))
+        each_peer send warn $lead
+        tell "the cluster is idle, and powers off in $lead s unless it is used"
+    elif ((quiet >= idle)); then
+        each_peer send end
+        echo "the cluster was idle" >$run/end
+    else
+        ask_at=$((now + idle - quiet))
+        ((quiet >= idle - 2 * poll)) || off_at=0
+    fi
+}
+
+# All that may block is here, so that it cannot delay a deadline.
+watch() {
+    local last_cpu=0 last_bytes=0 ask_at=0 off_at=0 terminal
+    while load; do
+        terminal=$(terminal_time)
+        echo "$terminal" >$run/terminal
+        if ((idle == 0)) || is_working || ((sampled == 0)); then busy_at=$now; fi
+        busy_at=$((terminal > busy_at ? terminal : busy_at)) busy_at=$((renewed > busy_at ? renewed : busy_at))
+        echo $busy_at >$run/busy_at
+        echo "$now" >$run/sampled
+        echo $((now + poll)) >$state/alive
+        if [[ ! -e $state/launching ]]; then
+            each_peer note_if_alive
+            [[ $role == master ]] || each_peer leave_if_orphaned
+            [[ $role != master ]] || ((idle == 0)) || consider_idle
+        fi
+        while ((EPOCHSECONDS < now + poll)) && [[ ! $state/limits -nt $run/sampled ]]; do nap; done
+        [[ ! $state/limits -nt $run/sampled ]] || ask_at=0 off_at=0
+    done
+}
+
+guard() {
+    local told=0 terminal=0 deadline
+    exec 8<> <(:)
+    watch &
+    while load; do
+        [[ ! -s $run/end ]] || power_off "$(<$run/end)" $((poll < 30 ? 2 : 30))
+        read -r terminal 2>/dev/null <$run/terminal
+        deadline=$((renewed > booted ? renewed : booted))
+        if [[ -e $state/launching ]] && ((now > deadline + abandon && now > terminal + abandon)); then
+            power_off "its launch was abandoned" 2
+        fi
+        # A node booted past its limit waits, so that its owner can raise the limit.
+        deadline=$((cut_at > booted ? cut_at : booted + 600))
+        if ((cut_at && now >= deadline - notice && told != deadline)); then
+            told=$deadline
+            tell "$cut_why in $((deadline - now)) s, and the cluster then powers off. \`gcluster limits\` can raise it"
+        fi
+        ((cut_at && now >= deadline - grace)) && power_off "$cut_why" $grace
+        nap
+    done
+}
+
+# set_limits ROLE IDLE ABANDON SECONDS_LEFT REASON, where 0 is off. Durations, since clocks differ.
+set_limits() {
+    local left=$4
+    printf 'role=%q idle=%d abandon=%d cut_at=%d cut_why=%q notice=%d grace=%d\n' "$1" "$2" "$3" \
+        $((left ? EPOCHSECONDS + left : 0)) "$5" $((left / 2 < 600 ? left / 2 : 600)) \
+        $((left / 5 < 120 ? left / 5 + 1 : 120)) >$state/limits.new
+    mv $state/limits.new $state/limits
+}
+
+case $1 in
+boot) # At each boot, with the limits of the launch. An image must not inherit another node's state.
+    mkdir -p $run $state
+    [[ -e $run/booted ]] && exit
+    echo "$EPOCHSECONDS" >$run/booted
+    if [[ $(cat $state/instance 2>/dev/null) != "id=$INSTANCE_ID" ]]; then
+        rm -rf $state && mkdir -p $state/until $state/busy
+        touch $state/launching $state/peers
+        set_limits "${@:2}"
+        echo "id=$INSTANCE_ID" >$state/instance
+    fi
+    cat $state/alive >>$state/offs 2>/dev/null || true
+    ;;
+run) # Without `boot`, this is an image that someone launched without gcluster.
+    [[ ! -e $run/booted ]] || guard
+    ;;
+set) set_limits "${@:2}" ;;
+hold) # The node's lock. Each line of input renews it, and the lease of an unfinished launch.
+    exec 9>$run/lock
+    flock -w "$2" 9 || exec echo "@gcluster locked"
+    load
+    echo "@gcluster up $((now - booted))"
+    while echo "$EPOCHSECONDS" >$run/renewed && read -rt 90 _; do :; done
+    ;;
+quiet)
+    touch $run/asked
+    load
+    echo "quiet=$((now - sampled > 3 * poll + 60 ? 0 : sampled - busy_at))"
+    ;;
+warn)
+    touch $run/asked
+    tell "the cluster is idle, and powers off in $2 s unless it is used"
+    wait
+    ;;
+end) echo "the cluster was idle" >$run/end ;;
+esac

@@ -1,0 +1,59 @@
+//! The launches of an unfinished `start`, each saved whole before it is sent.
+//!
+//! If that start is killed, the next one repeats those whose nodes it cannot see yet. The same token
+//! and parameters return the nodes already made, where a new request would pay for a second set.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Context, Result};
+use crate::provider::{Launch, Node, labels};
+
+const FORMAT: u32 = 1;
+/// Reads never lag this long, so after it a listing is the whole truth.
+const MEMORY_SECONDS: i64 = 600;
+
+#[derive(Default, Deserialize, Serialize)]
+struct Saved {
+    format: u32,
+    launches: Vec<(i64, Launch)>,
+}
+
+pub struct Journal(pub(super) PathBuf);
+
+impl Journal {
+    fn read(&self) -> Saved {
+        let saved =
+            std::fs::read(&self.0).ok().and_then(|bytes| serde_json::from_slice::<Saved>(&bytes).ok());
+        saved.filter(|saved| saved.format == FORMAT).unwrap_or_default()
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Vec<(i64, Launch)>)) -> Result<()> {
+        let mut launches = self.read().launches;
+        change(&mut launches);
+        let text =
+            serde_json::to_vec(&Saved { format: FORMAT, launches }).context("cannot save the launch")?;
+        super::replace_file(&self.0, &text)
+    }
+
+    pub fn add(&self, launch: &Launch) -> Result<()> {
+        self.change(|launches| launches.push((jiff::Timestamp::now().as_second(), launch.clone())))
+    }
+
+    pub fn remove(&self, launch: &Launch) -> Result<()> {
+        self.change(|launches| launches.retain(|(_, saved)| saved.token != launch.token))
+    }
+
+    pub fn clear(&self) {
+        let _ = std::fs::remove_file(&self.0);
+    }
+
+    /// Recent launches that `listed` shows no node of.
+    pub fn unseen(&self, listed: &[Node]) -> Vec<Launch> {
+        let now = jiff::Timestamp::now().as_second();
+        let is_seen = |launch: &Launch| listed.iter().any(|node| node.label(labels::LAUNCH) == launch.token);
+        let recent = self.read().launches.into_iter().filter(|(second, _)| now - second < MEMORY_SECONDS);
+        recent.map(|(_, launch)| launch).filter(|launch| !is_seen(launch)).collect()
+    }
+}
