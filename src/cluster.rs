@@ -39,6 +39,10 @@ impl Cluster {
         self.nodes.iter().filter(|node| node.is_alive())
     }
 
+    pub fn is_alive(&self) -> bool {
+        self.alive().next().is_some()
+    }
+
     pub fn master(&self) -> Option<&Node> {
         self.alive().find(|node| node.is_master())
     }
@@ -52,7 +56,7 @@ impl Cluster {
         let running = |node: &&Node| node.state == NodeState::Running;
         let intact = self.alive().all(|node| running(&node));
         match self.master() {
-            None if self.alive().next().is_none() => "terminating",
+            None if !self.is_alive() => "terminating",
             Some(master) if matches!(master.state, NodeState::Stopping | NodeState::Stopped) => "stopped",
             Some(master) if intact && master.label(labels::READY) == roll_call(self.alive()) => "ready",
             _ if self.alive().any(Node::was_checked) => "degraded",

@@ -112,8 +112,8 @@ impl Search {
         let listing: Vec<String> = self.found.iter().map(describe).collect();
         self.found.retain(|found| name.is_some() || found.mine);
         // What is already on its way out does not make a live cluster ambiguous.
-        if name.is_none() && self.found.iter().any(|found| found.cluster.alive().next().is_some()) {
-            self.found.retain(|found| found.cluster.alive().next().is_some());
+        if name.is_none() && self.found.iter().any(|found| found.cluster.is_alive()) {
+            self.found.retain(|found| found.cluster.is_alive());
         }
         match (self.failure(), name, self.found.len()) {
             (Some(failure), None, _) | (Some(failure), _, 0) => return Err(failure),

@@ -108,7 +108,7 @@ pub fn target(node: &Node, user: Option<&str>) -> Result<Target> {
     let target = node.ssh_target(user.unwrap_or(node.label(labels::USER)));
     target.filter(|_| node.state == NodeState::Running).ok_or_else(|| {
         Error::failed(format!("{} is {}", node.name(), node.state))
-            .hint(format!("`gcluster start {}` brings the cluster up", node.cluster()))
+            .hint(format!("`{}` brings the cluster up", node.start_command()))
     })
 }
 

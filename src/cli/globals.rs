@@ -43,6 +43,17 @@ pub struct Globals {
     pub quiet: bool,
 }
 
+/// The arguments of a command that takes nodes away.
+#[derive(clap::Args)]
+pub struct Targets {
+    /// The clusters; not needed if you have only one
+    #[arg(value_name = "NAME")]
+    pub names: Vec<String>,
+    /// Do not ask; the same as --yes
+    #[arg(short, long)]
+    pub confirm: bool,
+}
+
 impl Globals {
     pub fn volume(&self) -> Volume {
         match (self.quiet, self.verbose) {

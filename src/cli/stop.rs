@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::Globals;
 use super::access::Books;
+use super::globals::{Globals, Targets};
 use crate::config::Config;
 use crate::engine::{Interrupts, Scope, Teardown};
 use crate::error::{self, Error, Kind, Result};
@@ -17,12 +17,8 @@ use crate::ui;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The clusters; not needed if you have only one
-    #[arg(value_name = "NAME")]
-    names: Vec<String>,
-    /// Do not ask; the same as --yes
-    #[arg(short, long)]
-    confirm: bool,
+    #[command(flatten)]
+    targets: Targets,
     /// Stop even while another gcluster is changing the cluster
     #[arg(short, long)]
     force: bool,
@@ -33,7 +29,7 @@ pub struct Args {
 
 pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     let config = globals.lenient_config();
-    let clusters = globals.find_each(&config, &args.names, false).await?;
+    let clusters = globals.find_each(&config, &args.targets.names, false).await?;
     let mut losses = Vec::new();
     for Found { cluster, .. } in &clusters {
         let (name, workers) = (&cluster.name, cluster.alive().filter(|node| !node.is_master()).count());
@@ -46,7 +42,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
             ui::count(workers, "worker")
         ));
     }
-    if !globals.yes && !args.confirm {
+    if !globals.yes && !args.targets.confirm {
         ui::confirm(&losses, "Stop?")?;
     }
     let interrupts = Interrupts::catch()?;
@@ -59,7 +55,8 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     }
     for Found { cluster, .. } in &clusters {
         let disk = if cluster.place.is_local() { "" } else { " The master's disk still bills." };
-        ui::result(format!("{0} is stopped.{disk} `gcluster start {0}` brings it back.", cluster.name))?;
+        let again = cluster.master().map(Node::start_command).unwrap_or_default();
+        ui::result(format!("{} is stopped.{disk} `{again}` brings it back.", cluster.name))?;
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use futures::future::join_all;
 use serde_json::json;
 use tokio::time::{Duration, Instant, sleep};
 
-use super::Globals;
+use super::globals::{Globals, Targets};
 use crate::config::Config;
 use crate::config::values::Span;
 use crate::engine::{Interrupts, Scope, Teardown};
@@ -16,12 +16,8 @@ use crate::ui;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The clusters; not needed if you have only one
-    #[arg(value_name = "NAME")]
-    names: Vec<String>,
-    /// Do not ask; the same as --yes
-    #[arg(short, long)]
-    confirm: bool,
+    #[command(flatten)]
+    targets: Targets,
     /// For StarCluster's scripts: terminate never depends on the state of the nodes
     #[arg(short, long)]
     force: bool,
@@ -32,8 +28,8 @@ pub struct Args {
 
 pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     let config = globals.lenient_config();
-    let clusters = find(globals, &config, &args.names).await?;
-    if !globals.yes && !args.confirm {
+    let clusters = find(globals, &config, &args.targets.names).await?;
+    if !globals.yes && !args.targets.confirm {
         ui::confirm(&clusters.iter().map(what_is_lost).collect::<Vec<_>>(), "Terminate?")?;
     }
     let interrupts = Interrupts::catch()?;

@@ -25,7 +25,7 @@ pub struct Helm {
 
 impl Helm {
     /// For commands that must not wait long for a master that is down.
-    pub const PATIENCE: Duration = Duration::from_secs(15);
+    pub const PATIENCE: Duration = Duration::from_secs(20);
 
     /// Also returns the record, which a master that was never set up lacks.
     pub async fn open(

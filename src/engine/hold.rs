@@ -19,7 +19,7 @@ pub struct Hold {
 impl Hold {
     /// None if another gcluster has the lock.
     pub async fn take(connection: &Connection, beat: Duration) -> Result<Option<Self>> {
-        const WAIT: u64 = 8;
+        const WAIT: u64 = 5;
         let mut channel = connection.start(&format!("exec sudo -n {} hold {WAIT}", guard::PROGRAM)).await?;
         let mut said = String::new();
         let verdict = async {

@@ -86,8 +86,12 @@ pub fn add_to_witness(witness: &mut Witness, line: &str) {
 /// Installs plugins' `busy` scripts, by name, and tries each once.
 pub fn install_probes(probes: Vec<(&str, Script)>) -> Result<Script> {
     let mut script = Script::new(include_str!("scripts/install-probes.sh"), QUICK);
-    for (name, probe) in probes {
-        script = script.with_file(&format!("{STATE}/busy.new/{name}"), 0o700, probe.to_program()?);
+    for (name, mut probe) in probes {
+        script = script.with_files_of(&mut probe).with_file(
+            &format!("{STATE}/busy.new/{name}"),
+            0o700,
+            probe.to_program()?,
+        );
     }
     Ok(script)
 }

@@ -124,6 +124,15 @@ impl Node {
         !matches!(self.state, NodeState::Ending | NodeState::Gone)
     }
 
+    /// What brings this node's cluster up again.
+    pub fn start_command(&self) -> String {
+        format!(
+            "gcluster start {}{}",
+            self.cluster(),
+            if self.market == Market::Local { " --local" } else { "" }
+        )
+    }
+
     pub fn was_checked(&self) -> bool {
         self.labels.get(labels::READY).is_some()
     }

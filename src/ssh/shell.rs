@@ -4,8 +4,9 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use data_encoding::BASE64;
-use russh::client::Msg;
-use russh::{ChannelMsg, ChannelReadHalf, ChannelWriteHalf};
+use russh::{ChannelMsg, ChannelReadHalf};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
 
 use super::Connection;
 use super::lines::Lines;
@@ -50,6 +51,12 @@ impl Script {
         self
     }
 
+    /// Takes over the files that `other` would put in place each time that it runs.
+    pub fn with_files_of(mut self, other: &mut Self) -> Self {
+        self.files.append(&mut other.files);
+        self
+    }
+
     /// A root-only program that does what running this script does, for a node to run by itself.
     pub fn to_program(&self) -> Result<String> {
         Ok(format!("#!/bin/bash\n{SHELL_FUNCTIONS}{}\n", self.to_subshell()?))
@@ -77,27 +84,38 @@ impl Script {
 pub struct RootShell {
     _connection: Connection,
     reader: ChannelReadHalf,
-    writer: ChannelWriteHalf<Msg>,
+    /// A task writes each input whole, even if its step is abandoned: half of one would garble the next.
+    inputs: mpsc::UnboundedSender<String>,
+    /// When the last step must be over, if it was abandoned and may still be running.
+    busy_until: Instant,
     lines: Lines,
-    unsent: &'static str,
 }
 
 impl RootShell {
     pub async fn open(connection: Connection) -> Result<Self> {
         let (reader, writer) = connection.start("exec sudo -n bash -s").await?.split();
-        Ok(Self { _connection: connection, reader, writer, lines: Lines::default(), unsent: SHELL_FUNCTIONS })
+        let (inputs, mut queue) = mpsc::unbounded_channel::<String>();
+        let _ = inputs.send(SHELL_FUNCTIONS.to_owned());
+        tokio::spawn(async move {
+            while let Some(input) = queue.recv().await {
+                let _ = writer.data_bytes(input.into_bytes()).await;
+            }
+        });
+        Ok(Self {
+            _connection: connection,
+            reader,
+            inputs,
+            busy_until: Instant::now(),
+            lines: Lines::default(),
+        })
     }
 
     /// Returns the script's status. Its stdout and stderr arrive merged.
     pub async fn run(&mut self, script: &Script, mut each_line: impl FnMut(&str)) -> Result<i32> {
         const GRACE: Duration = Duration::from_secs(30);
         let end_mark = names::random_id();
-        let input = format!("{}{}", std::mem::take(&mut self.unsent), script.to_shell_input(&end_mark)?);
-        // An unread channel stalls the whole connection, so read while writing.
-        let write = async {
-            let _ = self.writer.data_bytes(input.into_bytes()).await;
-            std::future::pending().await
-        };
+        let _ = self.inputs.send(script.to_shell_input(&end_mark)?);
+        self.busy_until = self.busy_until.max(Instant::now()) + script.timeout + GRACE;
         let read = async {
             let mut status = None;
             loop {
@@ -121,10 +139,8 @@ impl RootShell {
                 }
             }
         };
-        tokio::select! {
-            status = read => status,
-            never = write => never,
-            () = tokio::time::sleep(script.timeout + GRACE) => Err(Error::failed("the node stopped responding")),
-        }
+        let status = timeout_at(self.busy_until, read).await;
+        self.busy_until = Instant::now();
+        status.unwrap_or_else(|_| Err(Error::failed("the node stopped responding")))
     }
 }

@@ -109,7 +109,7 @@ fn draw(panels: &[Panel], text: &mut String) -> Result<(), Box<dyn std::error::E
         let mut chart = ChartBuilder::on(&area)
             .caption(format!("{} spot price", panel.title), ("sans-serif", 22))
             .margin(16)
-            .margin_right(48)
+            .margin_right(160)
             .x_label_area_size(44)
             .y_label_area_size(72)
             .build_cartesian_2d(0.0..(window.end - window.start) as f64, 0.0..top(&panel.lines))?;
@@ -128,9 +128,10 @@ fn draw(panels: &[Panel], text: &mut String) -> Result<(), Box<dyn std::error::E
             line.label(*zone)
                 .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], colour.stroke_width(3)));
         }
+        // In the right margin, where it hides no price.
         let mut legend = chart.configure_series_labels();
         legend
-            .position(SeriesLabelPosition::LowerLeft)
+            .position(SeriesLabelPosition::Coordinate(724, 0))
             .label_font(("sans-serif", 15))
             .background_style(WHITE.mix(0.9))
             .border_style(BLACK.mix(0.3))

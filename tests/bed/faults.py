@@ -21,6 +21,8 @@ KNOWN: dict[str, dict[str, Any]] = {
     "lag": {"seconds": 3.0, "groups": True},
     # Listings start with an empty page that has a token.
     "pages": {"size": 2},
+    # Instances claim to have been launched `backdate` seconds ago; replies are dated `ahead`.
+    "clock": {"backdate": 0, "ahead": 0},
     "slow-shutdown": {"seconds": 3.0},
     # Nodes count from 1 in launch order; 0 is every node.
     "missing-gpu": {"node": 1},

@@ -6,6 +6,7 @@ import shutil
 import socketserver
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def send_head(self, status: int, length: int) -> None:
         self.send_response_only(status)
-        self.send_header("Date", self.date_time_string())
+        clock = self.world.fault("clock")
+        self.send_header("Date", self.date_time_string(time.time() + (clock["ahead"] if clock else 0)))
         self.send_header("Content-Length", str(length))
         self.end_headers()
 

@@ -2,6 +2,7 @@
 
 import base64
 import time
+from datetime import timedelta
 from typing import Any
 
 from moto.ec2.exceptions import EC2ClientError as Refusal
@@ -149,6 +150,8 @@ def launch(world: World, ec2: Any, spec: Json) -> Any:
     )  # fmt: skip
     for instance in reservation.instances:
         world.born[instance.id] = time.time()
+        if clock := world.fault("clock"):
+            instance.launch_time -= timedelta(seconds=clock["backdate"])
         if nic.get("AssociatePublicIpAddress") is False:
             instance.nics[0].public_ip, instance.nics[0].public_ip_auto_assign = None, False
         if spot and SpotRequest(ec2, spec, instance).type == "one-time":

@@ -44,7 +44,7 @@ class Node:
 
     def start(self, boot: Boot) -> None:
         self.boots += 1
-        self.link = f"n{self.number}b{self.boots}"
+        self.link, self.vpc = f"n{self.number}b{self.boots}", boot.vpc
         # In the background, so that no API reply waits for a boot.
         self.starter = threading.Thread(target=self.spawn, args=[self.command(boot)])
         self.starter.start()
@@ -81,6 +81,9 @@ class Node:
                 if pid := self.pid():
                     os.kill(pid, signal.SIGKILL)
             os.killpg(self.process.pid, signal.SIGKILL)
+        if self.on:
+            # Open sockets keep a dead node's network alive, and it would answer for its address's next owner.
+            subprocess.run(["nsenter", f"--net={self.vpc}", "ip", "link", "delete", self.link], capture_output=True)
         (self.folder / "pid").unlink(missing_ok=True)
         self.process = self.starter = None
 

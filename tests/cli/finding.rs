@@ -20,7 +20,12 @@ fn the_name_can_be_left_out_only_for_the_callers_one_cluster() {
         2,
         &["you have 2 clusters", "first in EC2 us-east-1", "second in EC2 us-west-2"],
     );
-    bed.fails("start second", 2, &["already a cluster second, in EC2 us-west-2", "--region us-west-2"]);
+    assert_eq!(bed.json("start second")["region"], "us-west-2");
+    bed.fails(
+        "start second --region us-east-1",
+        2,
+        &["already a cluster second, in EC2 us-west-2", "--region us-west-2"],
+    );
     bed.fails("sshmaster third", 1, &["no cluster third in EC2 us-east-1 or EC2 us-west-2"]);
     assert_eq!(column(&bed.json("lc"), "owner"), json!(["researcher", "colleague", "researcher"]));
     assert_eq!(column(&bed.json("lc --region us-west-2"), "name"), json!(["second"]));
@@ -30,4 +35,20 @@ fn the_name_can_be_left_out_only_for_the_callers_one_cluster() {
     assert_eq!(bed.running().len(), 3);
     bed.ok("terminate first second -y");
     assert_eq!(column(&bed.json("lc"), "name"), json!(["theirs"]));
+}
+
+#[test]
+fn a_cluster_remembers_its_template_where_the_config_has_no_default() {
+    let config =
+        |script| format!("{PAIR}plugins = ['mine']\n[cluster.other]\n[plugin.mine]\nrun = '{script}'");
+    let bed = Bed::new(&config("true"));
+    bed.ok("start train -c lab -s 1");
+    bed.config(&config("touch /mended"));
+    bed.ok("start train");
+    bed.ok("sshmaster -- test -e /mended");
+
+    let laptop = bed.laptop();
+    laptop.config("[cluster.a]\n[cluster.b]");
+    assert_eq!(laptop.json("start train")["state"], "ready");
+    laptop.fails("start absent", 2, &["no default template"]);
 }

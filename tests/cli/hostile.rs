@@ -27,6 +27,19 @@ fn a_silent_a_gpu_less_and_a_dying_node_are_each_replaced_while_the_others_go_on
 }
 
 #[test]
+fn a_node_that_never_speaks_and_one_that_refuses_the_key_each_give_their_cause() {
+    let bed = Bed::new(&format!("{PAIR}boot_timeout = '35s'"));
+    let mute = "import socket, time; s = socket.create_server(('', 22)); time.sleep(600)";
+    bed.fault("boot-script", json!({ "node": 1, "script": format!("touch /run/no-sshd; systemd-run --no-block python3 -c \"{mute}\"") }));
+    bed.fault("boot-script", json!({ "node": 2, "script": "rm /etc/ssh/gcluster/authorized_keys/*" }));
+    bed.ok("start lab -s 3").says(&[
+        "does not speak SSH); replacing it",
+        "refused the key for the user gcluster-login); replacing it",
+    ]);
+    bed.assert_whole(&THREE);
+}
+
+#[test]
 fn a_worker_reclaimed_during_the_plugins_is_replaced_within_a_tight_quota() {
     let bed = Bed::new(&format!(
         "{PAIR}plugins = ['wait']\n[plugin.wait]\nrun = 'while [ -e /stall ]; do sleep 1; done; touch /ran'"

@@ -37,6 +37,22 @@ fn cost_lists_each_node_disk_and_address_past_and_present() {
 }
 
 #[test]
+fn spot_is_costed_at_past_prices_and_by_the_clouds_clock() {
+    let bed = Bed::new(PAIR);
+    bed.fault("clock", json!({ "backdate": 48 * 3600 }));
+    bed.ok("start lab -s 1 -b 1");
+    let node = |bed: &Bed| ["hours", "spent"].map(|key| bed.json("cost")["items"][0][key].as_f64().unwrap());
+    // Two whole days at the average of 0.29, though today's price is 0.232.
+    let [hours, spent] = node(&bed);
+    assert!((hours - 48.0).abs() < 0.1 && (spent - 48.0 * 0.29).abs() < 0.03, "{hours} {spent}");
+    bed.fails("limits --budget 13", 2, &["already passed"]);
+
+    bed.clear_faults();
+    bed.fault("clock", json!({ "ahead": 3600 }));
+    assert!((node(&bed)[0] - 49.0).abs() < 0.1);
+}
+
+#[test]
 fn leftovers_finds_everything_from_the_cloud_and_cleans_only_orphans() {
     let bed = Bed::new("[cluster.lab]\nsize = 1\ninstance_type = 'm5.large'\nshare_home = false");
     bed.ok("leftovers").prints(&["Nothing that gcluster made is left in EC2 us-east-1"]);

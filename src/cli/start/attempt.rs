@@ -50,7 +50,7 @@ impl Attempt<'_> {
             all.into_iter().partition(|node| node.cluster() == name);
         let cluster = Cluster::new(name, place, listed.clone());
         let begun = folder.record().filter(|_| !folder.journal().unseen(&listed).is_empty());
-        let exists = cluster.alive().next().is_some();
+        let exists = cluster.is_alive();
         let footing = match exists {
             true => self.resume(provider, &cluster, listed).await?,
             false if self.args.no_create => {
@@ -208,7 +208,7 @@ impl Attempt<'_> {
         elsewhere.retain(|other| other != place);
         let search =
             Search::run(&elsewhere, self.config, Query { name: Some(name), ..Query::default() }).await;
-        let Some(found) = search.found.iter().find(|found| found.cluster.alive().next().is_some()) else {
+        let Some(found) = search.found.iter().find(|found| found.cluster.is_alive()) else {
             return Ok(());
         };
         let there = &found.cluster.place;

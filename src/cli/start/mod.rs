@@ -6,7 +6,8 @@ mod resume;
 
 pub use self::attempt::Attempt;
 pub use self::flags::Args;
-use super::Globals;
+use super::{Globals, access};
+use crate::cluster::Cluster;
 use crate::config::values::{ProviderKind, Tags};
 use crate::config::{Config, Lineage};
 use crate::error::{Context, Error, Kind, Result};
@@ -18,8 +19,23 @@ use crate::{names, plugin, ui};
 
 pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     let config = globals.config()?;
-    let wanted = wanted(globals, &config, &args)?;
-    let places = places(globals, &config, &wanted).await?;
+    args.name.as_deref().map(names::check_cluster).transpose()?;
+    let known = known_cluster(globals, &config, &args).await;
+    let template_name = match (template_name(&config, &args, known.as_ref()), &known) {
+        (Ok(name), _) => name,
+        (Err(_), Some(Cluster { name, place, .. })) => {
+            let (args, config) = (&args, &config);
+            return Attempt { globals, args, config, name, wanted: None, rebooted: None, may_move_on: false }
+                .run(place)
+                .await;
+        }
+        (Err(error), None) => return Err(error),
+    };
+    let wanted = wanted(globals, &config, &args, template_name)?;
+    let places = match known.filter(|cluster| cluster.place.provider == wanted.place.provider) {
+        Some(cluster) => vec![cluster.place],
+        None => places(globals, &config, &wanted).await?,
+    };
     let attempt = |may_move_on| Attempt {
         globals,
         args: &args,
@@ -41,12 +57,26 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     attempt(false).run(last).await
 }
 
-/// The cluster that the config and the flags describe.
-fn wanted(globals: &Globals, config: &Config, args: &Args) -> Result<Record> {
-    args.name.as_deref().map(names::check_cluster).transpose()?;
+/// A cluster that exists needs no flags to say again where it is or what it was made from. It is
+/// looked for only if this machine has started it, or if nothing else names a template.
+async fn known_cluster(globals: &Globals, config: &Config, args: &Args) -> Option<Cluster> {
+    let name = args.name.as_deref()?;
+    if globals.remembered(Some(name)).is_empty() && template_name(config, args, None).is_ok() {
+        return None;
+    }
+    let cluster = globals.find(config, Some(name), false).await.ok()?.cluster;
+    Some(cluster).filter(Cluster::is_alive)
+}
+
+fn template_name<'a>(config: &'a Config, args: &'a Args, known: Option<&Cluster>) -> Result<&'a str> {
+    let mut templates = config.file.cluster.keys().map(String::as_str);
+    let its_own = known.and_then(|cluster| templates.find(|name| access::is_template_of(name, cluster)));
     let namesake = args.name.as_deref().filter(|name| config.file.cluster.contains_key(*name));
-    let template_name =
-        args.cluster_template.as_deref().or(namesake).map_or_else(|| config.default_template(), Ok)?;
+    args.cluster_template.as_deref().or(its_own).or(namesake).map_or_else(|| config.default_template(), Ok)
+}
+
+/// The cluster that the config and the flags describe.
+fn wanted(globals: &Globals, config: &Config, args: &Args, template_name: &str) -> Result<Record> {
     let lineage = Lineage::of(config, template_name)?;
     let name = args.name.as_deref().unwrap_or(template_name);
     names::check_cluster(name)?;
@@ -75,7 +105,7 @@ async fn places(globals: &Globals, config: &Config, wanted: &Record) -> Result<V
     let mut places: Vec<Place> =
         template.region.iter().map(|region| globals.ec2_place(config, Some(region))).collect();
     let search = Search::run(&places, config, Query { name: Some(&wanted.name), ..Query::default() }).await;
-    if let Some(found) = search.found.iter().find(|found| found.cluster.alive().next().is_some()) {
+    if let Some(found) = search.found.iter().find(|found| found.cluster.is_alive()) {
         return Ok(vec![found.cluster.place.clone()]);
     }
     // A killed start's nodes may not be listed yet.
