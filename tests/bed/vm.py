@@ -13,7 +13,8 @@ class Vm(Node):
         mac = "02:00:" + ":".join(f"{int(part):02x}" for part in boot.private.split("/")[0].split("."))
         interface = {
             "match": {"macaddress": mac},
-            "addresses": [boot.private, *(f"{address}/32" for address in boot.public)],
+            # cloud-init sets the network up only once, but a stop changes the public address.
+            "addresses": [boot.private, *(f"203.0.113.{host}/32" for host in range(1, 9))],
             "routes": [{"to": "0.0.0.0/0", "via": ROUTER, "on-link": True}],
         }
         files = {

@@ -121,14 +121,14 @@ fn a_lost_launch_is_not_made_twice_while_reads_lag() {
         assert_eq!(bed.json("listclusters"), json!([]));
         let looks = bed.calls("DescribeInstances").len();
         let mut command = bed.spawn(next);
-        eventually("it has looked in vain", || {
-            bed.calls("DescribeInstances").len() > looks + 1 || command.has_ended()
-        });
+        match next {
+            "start lab" => command.await_stderr("Following up the earlier launch"),
+            _ => eventually("it has looked in vain", || bed.calls("DescribeInstances").len() > looks + 2),
+        }
         bed.clear_faults();
-        let run = command.wait().exits(0);
+        command.wait().exits(0);
         assert_eq!(bed.instances().len(), before + 2);
         if next == "start lab" {
-            run.says(&["Following up the earlier launch"]);
             bed.assert_whole(&WHOLE);
             bed.ok("terminate lab -y");
         }
