@@ -14,6 +14,8 @@ has_gpus=$(awk '$4 > 0 { found = 1 } END { print found ? "true" : "false" }' "$G
 settings_folder() { "$1" --path all | sed -n 's/^ *Sysconfdir: //p'; }
 
 settings=("btl_tcp_if_include = $subnet")
+# Left to choose, it would fall back to TCP without a word.
+((GCLUSTER_FABRIC_CARDS == 0)) || settings+=("pml = cm" "mtl = ofi" "mtl_ofi_provider_include = efa")
 version=$(mpirun --version 2>&1 | sed -nE 's/.*\(Open MPI\) ([0-9]+)\..*/\1/p')
 if ((version < 5)); then
     settings+=("orte_default_hostfile = $hostfile" "oob_tcp_if_include = $subnet")
@@ -27,4 +29,4 @@ else
 fi
 printf '%s\n' "${settings[@]}" | gcluster_block "$(settings_folder ompi_info)/openmpi-mca-params.conf" mpi
 
-printf '%s\n' OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 | gcluster_block /etc/environment mpi
+gcluster_environment mpi OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1

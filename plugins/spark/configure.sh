@@ -21,6 +21,7 @@ export SPARK_WORKER_MEMORY=${memory_mb}m
 export SPARK_WORKER_DIR=/scratch/spark/work
 export SPARK_WORKER_OPTS="-Dspark.worker.cleanup.enabled=true $worker_options"
 export CUDA_DEVICE_ORDER=PCI_BUS_ID
+[ ! -x /opt/python/bin/python ] || export PYSPARK_PYTHON="\${PYSPARK_PYTHON:-/opt/python/bin/python}"
 END
 
 # service NAME CLASS ARGUMENT...

@@ -3,10 +3,15 @@
 
 CACHE=${GCLUSTER_CACHE:-/var/tmp/gcluster-$EUID}
 
-# All that a node may install: the node image's own packages, the plugins', and tmux for the tests.
+# The node image's own packages, Open MPI, and tmux for the tests.
 NODE_PACKAGES=(
     systemd systemd-sysv dbus openssh-server sudo iproute2 procps ca-certificates curl
-    openmpi-bin libopenmpi-dev gcc libc6-dev default-jre-headless python3 tmux
+    openmpi-bin libopenmpi-dev gcc libc6-dev python3 tmux
+)
+# What else a node may install, from the repository in its image.
+OFFERED_PACKAGES=(
+    default-jre-headless slurmctld slurmd slurmdbd slurm-client munge mariadb-server libpmix-dev
+    gridengine-master gridengine-exec gridengine-client python3-venv nfs-common rsync jq
 )
 
 # once NAME FUNCTION [ARGUMENT...]: runs FUNCTION unless it has already run as it now stands.
@@ -15,7 +20,7 @@ once() {
     shift
     mkdir -p "$CACHE"
     [[ -O $CACHE ]] || die "$CACHE belongs to another user; set GCLUSTER_CACHE to a folder of your own"
-    stamp=$({ declare -f "$1" && echo "$@" "${NODE_PACKAGES[@]}"; } | sha256sum)
+    stamp=$({ declare -f "$1" && echo "$@"; } | sha256sum)
     [[ $(cat "$CACHE/$name.done" 2>/dev/null) != "$stamp" ]] || return 0
     rm -f "$CACHE/$name.done"
     "$@"
@@ -29,7 +34,7 @@ debian_mirror() {
         awk '$1 ~ /^(bookworm|trixie)$/ && !seen++ { print $2 }'
 }
 
-# make_base_tar SUITE: a minimal Debian whose only package source is a repository inside it.
+# make_base_tar SUITE PACKAGE...: a minimal Debian whose only package source is a repository inside it.
 make_base_tar() {
     local suite=$1 mirror
     install_packages mmdebstrap apt-utils debian-archive-keyring
@@ -40,7 +45,7 @@ make_base_tar() {
         --dpkgopt='path-exclude=/usr/share/doc/*' \
         --customize-hook='mkdir -p "$1/opt/repo/partial"' \
         --customize-hook='APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get -qq -y --download-only --no-install-recommends \
-            -o APT::Sandbox::User=root -o Dir::Cache::archives="$1/opt/repo" install '"${NODE_PACKAGES[*]}" \
+            -o APT::Sandbox::User=root -o Dir::Cache::archives="$1/opt/repo" install '"${*:2}" \
         --customize-hook='cd "$1/opt/repo" && rm -r partial lock && apt-ftparchive packages . >Packages' \
         --customize-hook='mv "$1/etc/apt/sources.list" "$1/etc/apt/mirror.list"' \
         --customize-hook='echo "deb [trusted=yes] file:/opt/repo ./" >"$1/etc/apt/sources.list"' \
@@ -51,7 +56,7 @@ make_base_tar() {
 # import_base SUITE IMAGE: makes the Docker image IMAGE, unless it is there and up to date.
 import_base() {
     local suite=$1 image=$2 made
-    once "$suite" make_base_tar "$suite"
+    once "$suite" make_base_tar "$suite" "${NODE_PACKAGES[@]}" "${OFFERED_PACKAGES[@]}"
     made=$(cut -c1-16 "$CACHE/$suite.done")
     [[ $(docker image inspect -f '{{index .Config.Labels "made"}}' "$image" 2>/dev/null) != "$made" ]] || return 0
     say "importing it into Docker as $image"

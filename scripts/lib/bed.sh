@@ -16,7 +16,32 @@ fetch_spark() {
     "$CACHE/venv/bin/pip" download -q --disable-pip-version-check --no-deps -d "$CACHE/spark" "pyspark==$1"
 }
 
-# Java is left out, so that the spark plugin really installs it.
+# The nodes' Python is Debian 12's, whatever this machine's is.
+make_package_index() {
+    say "downloading the Python packages that the tests' nodes install"
+    local index=$CACHE/index wheel name
+    rm -rf "$index"
+    "$CACHE/venv/bin/pip" download -q --disable-pip-version-check --only-binary :all: --python-version 3.11 -d "$index" "$@"
+    for wheel in "$index"/*.whl; do
+        wheel=${wheel##*/} name=${wheel%%-*} name=${name,,} name=${name//[._]/-}
+        mkdir -p "$index/$name"
+        echo "<a href=\"../$wheel\">$wheel</a>" >>"$index/$name/index.html"
+    done
+}
+
+# A conda-forge of just Python, and the micromamba that nodes download.
+make_conda_channel() {
+    say "downloading the conda packages that the tests' nodes install"
+    local conda=$CACHE/conda
+    command -v micromamba >/dev/null || die "--full needs micromamba on the PATH"
+    rm -rf "$conda"
+    MAMBA_ROOT_PREFIX=$conda/root micromamba create --yes --quiet --name made --channel conda-forge "$@" >/dev/null
+    "$CACHE/venv/bin/python" tests/bed/conda_channel.py "$conda/root/pkgs" "$conda/conda-forge"
+    cp "$(command -v micromamba)" "$conda/micromamba-linux-64"
+    sha256sum <"$conda/micromamba-linux-64" >"$conda/micromamba-linux-64.sha256"
+    rm -rf "$conda/root"
+}
+
 make_rootfs() {
     say "making the root of the pretend EC2's nodes"
     local root=$CACHE/rootfs
@@ -26,7 +51,7 @@ make_rootfs() {
     printf '#!/bin/sh\nexit 101\n' | install -m 755 /dev/stdin "$root/usr/sbin/policy-rc.d"
     unshare --mount --net --pid --fork --mount-proc --root "$root" env -i PATH=/usr/sbin:/usr/bin \
         DEBIAN_FRONTEND=noninteractive sh -c 'apt-get update && apt-get install -y --no-install-recommends "$@"' sh \
-        "${NODE_PACKAGES[@]/default-jre-headless/python3}" >"$CACHE/rootfs.log" 2>&1 || die "see $CACHE/rootfs.log"
+        "${NODE_PACKAGES[@]}" >"$CACHE/rootfs.log" 2>&1 || die "see $CACHE/rootfs.log"
     rm "$root/usr/sbin/policy-rc.d"
 }
 
@@ -37,15 +62,16 @@ dress_rootfs() {
 }
 
 prepare_bed() {
-    install_packages iproute2 openssh-client util-linux tmux
+    install_packages iproute2 openssh-client util-linux tmux rsync
     once venv make_venv "$(<tests/bed/requirements.txt)"
     once spark fetch_spark $SPARK_VERSION
+    once index make_package_index uv jupyterlab cowsay humanize
     import_base bookworm gcluster-test:debian-12
     once rootfs make_rootfs "$(<"$CACHE/bookworm.done")"
     dress_rootfs
 }
 
-# The NFS packages are only offered, so that gcluster really installs them.
+# NFS and Slurm are only offered, so that gcluster really installs them.
 make_vm() {
     say "making a VM image with cloud-init"
     local vm=$CACHE/vm mirror
@@ -58,7 +84,8 @@ make_vm() {
         --include=linux-image-cloud-amd64,cloud-init,netplan.io \
         --customize-hook='mkdir -p "$1/opt/repo/partial"' \
         --customize-hook='APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get -qq -y --download-only --no-install-recommends \
-            -o APT::Sandbox::User=root -o Dir::Cache::archives="$1/opt/repo" install nfs-kernel-server' \
+            -o APT::Sandbox::User=root -o Dir::Cache::archives="$1/opt/repo" install nfs-kernel-server \
+            slurmctld slurmd slurmdbd slurm-client munge mariadb-server libpmix-dev' \
         --customize-hook='cd "$1/opt/repo" && rm -r partial lock && apt-ftparchive packages . >Packages' \
         bookworm "$vm/root" ${mirror:+"$mirror"}
     echo 'deb [trusted=yes] file:/opt/repo ./' >"$vm/root/etc/apt/sources.list"
@@ -86,5 +113,6 @@ prepare_slow_tiers() {
     install_packages "${release[@]}" qemu-system-x86 qemu-utils
     install_packages genisoimage e2fsprogs git
     once vm make_vm
+    once conda make_conda_channel python=3.12 pip
     import_base trixie gcluster-test:debian-13
 }

@@ -103,6 +103,17 @@ impl Books {
     }
 }
 
+pub fn require_ready(cluster: &Cluster) -> Result<()> {
+    let repair = cluster.nodes.first().map(Node::start_command).unwrap_or_default();
+    match cluster.state() {
+        "ready" => Ok(()),
+        state => {
+            Err(Error::failed(format!("{} is {state}", cluster.name))
+                .hint(format!("`{repair}` makes it ready")))
+        }
+    }
+}
+
 /// As the cluster user, unless another is named.
 pub fn target(node: &Node, user: Option<&str>) -> Result<Target> {
     let target = node.ssh_target(user.unwrap_or(node.label(labels::USER)));

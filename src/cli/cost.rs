@@ -22,7 +22,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     let (provider, cluster) = (&*found.provider, &found.cluster);
     let books = Books::open(provider, cluster, &config, false).await;
     let is_complete = books.is_ok();
-    let ledger = match books {
+    let mut ledger = match books {
         Ok(books) => books.record.ledger,
         Err(error) => {
             let (listed, local) =
@@ -45,6 +45,12 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
             ledger
         }
     };
+    if ledger.entries.iter().any(|entry| entry.rents_address) {
+        let resources = provider.resources(Some(&cluster.name)).await?;
+        if !resources.iter().any(|resource| resource.is_spare_address(&cluster.nodes)) {
+            ledger.release_addresses(provider.now());
+        }
+    }
     let mut bill = Bill::new(&ledger, &provider.prices(&ledger.entries).await?, provider.now());
     bill.items.sort_by(|a, b| (a.node.len(), &a.node).cmp(&(b.node.len(), &b.node)));
     let budget = labels::to_dollars(cluster.label(labels::BUDGET));

@@ -11,7 +11,7 @@ use crate::plan::Ladder;
 use crate::provider::labels::{self, Labels};
 use crate::provider::{self, Finding, Launch, Place, Provider};
 use crate::ssh::{KeySource, LoginKey};
-use crate::{names, ui};
+use crate::{names, plugin, ui};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,7 +50,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
         ));
         if let (Ok((_, provider)), Some(template)) = (identity, &template) {
             findings.extend(
-                rehearse(&*provider, template)
+                rehearse(&*provider, template, &config)
                     .await
                     .unwrap_or_else(|error| vec![Finding::new("launch", Err(error))]),
             );
@@ -77,7 +77,7 @@ async fn openssh() -> Result<String> {
 }
 
 /// Plans the launch as `start` would, and asks the provider whether it would be allowed.
-async fn rehearse(provider: &dyn Provider, template: &Template) -> Result<Vec<Finding>> {
+async fn rehearse(provider: &dyn Provider, template: &Template, config: &Config) -> Result<Vec<Finding>> {
     let site = provider.survey(template).await?;
     let launches = Ladder::new(template, &site.survey().offers, &[])?.forecast(&[])?;
     let labels = Labels::default().with(labels::CLUSTER, format!("doctor-{}", &names::random_id()[..8]));
@@ -96,8 +96,8 @@ async fn rehearse(provider: &dyn Provider, template: &Template) -> Result<Vec<Fi
     let network =
         format!("the types, the image and a subnet are there, in {zone}. {}", site.survey().notes.join(" "));
     let mut findings = vec![Finding::new("network", Ok(network))];
-    findings
-        .extend(site.survey().warnings.iter().map(|warning| Finding::doubt("image", Error::failed(warning))));
+    let warnings = site.survey().warnings(&plugin::load_all(config, template, &|error| error)?);
+    findings.extend(warnings.iter().map(|warning| Finding::doubt("image", Error::failed(warning))));
     findings.extend(site.diagnose(&launches).await);
     Ok(findings)
 }

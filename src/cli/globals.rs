@@ -97,7 +97,7 @@ impl Globals {
         let name = name.map_or_else(|| config.default_template(), Ok)?;
         let lineage = Lineage::of(config, name)?;
         let template = lineage.resolve(&self.layer())?;
-        plugin::load_all(config, &template.plugins, &|error| lineage.at("plugins", error))?;
+        plugin::load_all(config, &template, &|error| lineage.at("plugins", error))?;
         Ok((name.to_owned(), template))
     }
 

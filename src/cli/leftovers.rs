@@ -89,7 +89,7 @@ async fn look_in(place: &Place, config: &Config) -> Result<Vec<Thing>> {
         .iter()
         .map(|node| Entry { runs: vec![(provider.now(), None)], ..Entry::new(node, 0) })
         .collect();
-    let bills = !nodes.is_empty() || resources.iter().any(|resource| resource.disk.is_some());
+    let bills = !nodes.is_empty() || resources.iter().any(|it| it.disk.is_some() || it.address_of.is_some());
     let prices = if bills { provider.prices(&entries).await? } else { Default::default() };
 
     let is_on = |node: &Node| matches!(node.state, NodeState::Pending | NodeState::Running);
@@ -129,7 +129,7 @@ async fn look_in(place: &Place, config: &Config) -> Result<Vec<Thing>> {
             if is_on(node) { prices.instance_now(entry) } else { Some(0.0) },
             false,
         ));
-        if let Some(address) = node.public_ip.filter(|_| is_on(node)) {
+        if let Some(address) = node.public_ip.filter(|_| is_on(node) && !node.has_rented_address()) {
             things.push(thing(
                 &node.labels,
                 "address",
@@ -143,14 +143,15 @@ async fn look_in(place: &Place, config: &Config) -> Result<Vec<Thing>> {
     for resource in &resources {
         let gib = resource.disk.as_ref().map(|(gib, _)| *gib);
         let detail = gib.map(|gib| format!("{gib} GB")).unwrap_or_default();
-        things.push(thing(
-            &resource.labels,
-            resource.kind,
-            &resource.id,
-            detail,
-            prices.disk(gib.unwrap_or(0)),
-            resource.holds_data,
-        ));
+        let hourly =
+            if resource.address_of.is_some() { prices.address } else { prices.disk(gib.unwrap_or(0)) };
+        let mut thing =
+            thing(&resource.labels, resource.kind, &resource.id, detail, hourly, resource.holds_data);
+        // A worker that powers itself off cannot give its address back.
+        if thing.standing == "stopped" && resource.is_spare_address(&nodes) {
+            (thing.standing, thing.cleanable) = ("orphan", thing.owner == caller);
+        }
+        things.push(thing);
     }
     Ok(things)
 }

@@ -5,13 +5,16 @@ mod cost;
 mod doctor;
 mod exec;
 mod globals;
+mod health;
 mod iam_policy;
 mod init;
 mod leftovers;
 mod limits;
 mod list;
+mod listplugins;
 mod login;
 mod restart;
+mod runplugin;
 mod show;
 mod spothistory;
 mod start;
@@ -24,7 +27,7 @@ use self::globals::Globals;
 use crate::error::Result;
 use crate::ui;
 
-/// Start a spot GPU cluster with SSH trust, a shared home, and MPI or Spark ready.
+/// Start a spot GPU cluster with SSH trust, a shared home, and Slurm, MPI or Spark ready.
 #[derive(Parser)]
 #[command(
     version,
@@ -65,6 +68,13 @@ enum Command {
     Sshnode(login::NodeArgs),
     /// Run a command on all nodes at once
     Exec(exec::Args),
+    /// Show each GPU's health, use, memory and temperature; exits 1 on a fault
+    Health(health::Args),
+    /// Run a plugin on a running cluster
+    #[command(visible_alias = "rp")]
+    Runplugin(runplugin::Args),
+    /// List the plugins and their options
+    Listplugins(listplugins::Args),
     /// Show or change when a cluster powers itself off
     Limits(limits::Args),
     /// Show what a cluster has cost, and costs now
@@ -97,6 +107,9 @@ pub async fn run() -> Result<()> {
         Command::Sshnode(args) => login::to_node(&globals, args).await?,
         Command::Exec(args) => exec::run(&globals, args).await?,
         Command::Spothistory(args) => spothistory::run(&globals, args).await?,
+        Command::Health(args) => health::run(&globals, args).await?,
+        Command::Runplugin(args) => runplugin::run(&globals, args).await?,
+        Command::Listplugins(args) => listplugins::run(&globals, args)?,
         Command::Stop(args) => stop::run(&globals, args).await?,
         Command::Restart(args) => restart::run(&globals, args).await?,
         Command::Limits(args) => limits::run(&globals, args).await?,

@@ -90,6 +90,7 @@ async fn stop(found: &Found, config: &Config, force: bool, interrupts: &Interrup
             &books.helm.witness,
             provider.now(),
         );
+        books.record.ledger.release_addresses(provider.now());
         let _ = books.save(cluster).await;
     }
     drop(books);

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::values::{
-    DiskSize, Dollars, Gpus, Hops, Image, InstanceType, MarketChoice, NodeCount, OneOrMore, OrOff, Port,
-    ProviderKind, Region, Shell, Source, Span, Tags, UserName, Zone,
+    DiskSize, Dollars, Gpus, GroupId, Hops, Image, InstanceType, MarketChoice, NodeCount, OneOrMore, OrOff,
+    Port, ProviderKind, Region, Shell, Source, Span, Tags, UserName, Zone,
 };
 
 #[derive(Debug, Default, Deserialize)]
@@ -92,6 +92,9 @@ layer! {
         boot_timeout: Span,
         instance_profile: String,
         ebs_optimized: bool,
+        placement_group: bool,
+        efa: bool,
+        security_groups: Vec<GroupId>,
         idle_timeout: OrOff<Span>,
         max_lifetime: OrOff<Span>,
         budget: OrOff<Dollars>,
@@ -104,8 +107,6 @@ layer! {
         volumes: IgnoredAny,
         buckets: IgnoredAny,
         heal: IgnoredAny,
-        placement_group: IgnoredAny,
-        efa: IgnoredAny,
     }
 }
 
@@ -147,13 +148,7 @@ impl Layer {
 
     /// The first key that is set although its feature does not exist yet.
     pub fn unbuilt_key(&self) -> Option<&'static str> {
-        let keys = [
-            ("volumes", self.volumes),
-            ("buckets", self.buckets),
-            ("heal", self.heal),
-            ("placement_group", self.placement_group),
-            ("efa", self.efa),
-        ];
+        let keys = [("volumes", self.volumes), ("buckets", self.buckets), ("heal", self.heal)];
         keys.into_iter().find_map(|(key, value)| value.map(|_| key))
     }
 }

@@ -137,6 +137,10 @@ impl<'a> Lineage<'a> {
             let message = "`subnet` is not a subnet's id".to_owned();
             return fault("subnet", message, "an id looks like \"subnet-0123456789abcdef0\"");
         }
+        if template.security_groups.len() > 4 {
+            let message = "`security_groups` lists more than 4".to_owned();
+            return fault("security_groups", message, "a node can have 5, and one is the cluster's own");
+        }
         if let Some(name) = &template.key {
             self.config.key(name).map_err(|error| ("key", error))?;
         }
@@ -201,6 +205,9 @@ fn with_defaults(layer: Layer, flags: &Layer, config: &Config) -> Template {
         boot_timeout: layer.boot_timeout.unwrap_or(Span::minutes(10)),
         instance_profile: layer.instance_profile,
         ebs_optimized: layer.ebs_optimized,
+        placement_group: layer.placement_group.or(layer.efa).unwrap_or(false) && size > 1,
+        efa: layer.efa.unwrap_or(false),
+        security_groups: layer.security_groups.unwrap_or_default(),
         master,
         group: groups.into_iter().map(|layer| group(layer, &workers)).collect(),
         workers,

@@ -5,8 +5,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::values::{
-    DiskSize, Dollars, Gpus, Hops, Image, InstanceType, MarketChoice, OrOff, Port, ProviderKind, Region,
-    Shell, Source, Span, Tags, UserName, Zone,
+    DiskSize, Dollars, Gpus, GroupId, Hops, Image, InstanceType, MarketChoice, OrOff, Port, ProviderKind,
+    Region, Shell, Source, Span, Tags, UserName, Zone,
 };
 use crate::names;
 
@@ -39,6 +39,9 @@ pub struct Template {
     pub budget: Option<Dollars>,
     pub instance_profile: Option<String>,
     pub ebs_optimized: Option<bool>,
+    pub placement_group: bool,
+    pub efa: bool,
+    pub security_groups: Vec<GroupId>,
     pub master: Master,
     pub group: Vec<Group>,
 }
@@ -96,6 +99,11 @@ impl Template {
         }
         pools.push(Pool { numbers: 0..1, machines: self.master.machines.clone() });
         pools
+    }
+
+    /// A master without GPUs leaves the work to workers that have some.
+    pub fn master_runs_jobs(&self, has_gpus: bool, workers_have_gpus: bool) -> bool {
+        self.size == 1 || self.master.run_jobs.unwrap_or(has_gpus || !workers_have_gpus)
     }
 
     pub fn take_way_in(&mut self, other: &Self) {

@@ -57,6 +57,12 @@ macro_rules! checked_text {
 
 as_text!(Gpus, DiskSize, Span, Source, PortRange);
 
+checked_text!(
+    GroupId,
+    |text| text.strip_prefix("sg-").is_some_and(|id| lower_case_with(id, "")),
+    "a security group's id, such as \"sg-0123456789abcdef0\""
+);
+
 fn lower_case_with(text: &str, others: &str) -> bool {
     text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || others.contains(c))
 }

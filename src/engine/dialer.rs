@@ -116,6 +116,7 @@ impl Dialer {
             std::iter::once(error.message).chain(error.details).collect::<Vec<_>>().join(": ")
         })?;
         match hold {
+            Some(None) if self.rebooted.is_some() => Err("it has not rebooted yet".into()),
             Some(None) => Ok(None),
             Some(Some(hold))
                 if self

@@ -66,6 +66,7 @@ impl Start<'_> {
             let rung = describe(gap, &offer);
             ui::status(format!("Launching {rung}"));
             let launch = self.compose(gap, &offer)?;
+            self.site.reserve_addresses(&self.nodes, &launch).await?;
             if self.provider.listings_lag() {
                 self.folder.journal().add(&launch)?;
             }

@@ -1,5 +1,6 @@
 //! Carries plans out: launching, setting up, and taking down.
 
+mod checkup;
 mod dialer;
 mod helm;
 mod hold;
@@ -12,9 +13,12 @@ mod set_up;
 mod start;
 mod teardown;
 mod unite;
+mod visit;
 
+pub use self::checkup::Checkup;
 pub use self::dialer::Dialer;
 pub use self::helm::Helm;
 pub use self::interrupt::Interrupts;
 pub use self::start::{Start, present};
 pub use self::teardown::{Scope, Teardown};
+pub use self::visit::run_plugins;

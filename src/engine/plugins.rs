@@ -3,11 +3,15 @@
 use std::collections::BTreeMap;
 
 use data_encoding::BASE64;
+use futures::stream::FuturesUnordered;
 use futures::{StreamExt, stream};
 
 use super::session::{Session, gather, on_each};
+use super::set_up::Casualty;
+use super::unite::introduce;
 use crate::error::{Error, Result};
 use crate::node;
+use crate::node::gpus::{Driver, Health};
 use crate::plugin::{Phase, Plugin, Task};
 use crate::ssh::Script;
 use crate::state::Record;
@@ -25,12 +29,21 @@ pub struct PluginRun<'a> {
 }
 
 impl PluginRun<'_> {
-    pub async fn install(&mut self) -> Result<()> {
+    /// Stops at the first node that fails the GPU gate.
+    pub(super) async fn install(&mut self) -> Result<Option<Casualty>> {
+        let addresses =
+            |sessions: &[Session]| sessions.iter().map(|it| it.node.private_ip).collect::<Vec<_>>();
         for plugin in self.plugins {
+            let before = addresses(self.sessions);
             self.download(plugin).await?;
             self.phase(plugin, Phase::Install).await?;
+            if addresses(self.sessions) != before {
+                introduce(self.record, self.sessions).await?;
+            }
         }
-        Ok(())
+        let waiting = self.sessions.iter_mut().filter(|session| session.awaits_driver);
+        let verdicts = gather(waiting.map(gate).collect::<FuturesUnordered<_>>()).await?;
+        Ok(verdicts.into_iter().flatten().next())
     }
 
     /// A plugin is whole before the next is configured, and none is checked until all are.
@@ -51,7 +64,7 @@ impl PluginRun<'_> {
         let mut scripts = BTreeMap::new();
         for session in self.sessions.iter() {
             let mut probes = Vec::new();
-            for plugin in self.plugins {
+            for plugin in &self.record.plugins {
                 if let Some(task) =
                     plugin.tasks.get(&Phase::Busy).filter(|task| task.on.includes(session.node.is_master()))
                 {
@@ -90,15 +103,14 @@ impl PluginRun<'_> {
 
     async fn phase(&mut self, plugin: &Plugin, phase: Phase) -> Result<()> {
         if let Some(task) = plugin.tasks.get(&phase) {
-            let common = plugin_script(self.record, plugin, task);
+            let common = plugin_script(self.record, plugin, task).with("PHASE", phase);
             let master_ip = node::private_ip(&self.sessions[0].node);
             let script = |session: &Session| {
                 let script = task.on.includes(session.node.is_master()).then(|| common.clone())?;
-                // What `install` leaves behind must hold on any node of any cluster.
-                Some(if phase == Phase::Install {
-                    script
-                } else {
-                    with_cluster(script, self.record, plugin, session, &master_ip)
+                // What `install` leaves behind must hold on any such node of any cluster.
+                Some(match phase {
+                    Phase::Install => with_kind_of_node(script, session),
+                    _ => with_cluster(script, self.record, plugin, session, &master_ip),
                 })
             };
             on_each(self.sessions, &format!("{}: {phase}", plugin.name), script).await?;
@@ -108,12 +120,28 @@ impl PluginRun<'_> {
     }
 }
 
+/// Judges GPUs that had no working driver until the plugins were installed.
+async fn gate(session: &mut Session) -> Result<Option<Casualty>> {
+    let report = session.step("GPU check", &node::probe_new_driver()).await?;
+    let health = Health::judge(&report, session.node.gpus().count);
+    let verdict = session.pass_gate(&health);
+    session.awaits_driver = verdict.is_err();
+    match verdict {
+        Err(error) if health.driver == Driver::Missing => {
+            Err(error.hint("add \"nvidia\" to `plugins`, or use image = \"deep-learning\""))
+        }
+        verdict => {
+            Ok(verdict.err().map(|error| Casualty { node: session.node.clone(), error, replaceable: true }))
+        }
+    }
+}
+
 fn download_path(plugin: &Plugin, name: &str) -> String {
     format!("/var/cache/gcluster/{}/{name}", plugin.name)
 }
 
 fn plugin_script(record: &Record, plugin: &Plugin, task: &Task) -> Script {
-    let folder = format!("/var/lib/gcluster/plugins/{}", plugin.name);
+    let (folder, inputs) = (plugin.folder(), plugin.inputs_folder());
     let user = match task.user.as_deref() {
         Some("cluster") => &record.template.user.0,
         user => user.unwrap_or("root"),
@@ -121,7 +149,12 @@ fn plugin_script(record: &Record, plugin: &Plugin, task: &Task) -> Script {
     let mut script = Script::new(&task.script, task.timeout.0)
         .run_by(user)
         .with("LIB", node::LIBRARY)
-        .with("PLUGIN_DIR", &folder);
+        .with("PLUGIN", &plugin.name)
+        .with("PLUGIN_DIR", &folder)
+        .with_private_folder(&inputs);
+    for (path, text) in &plugin.inputs {
+        script = script.with_file(&format!("{inputs}/{path}"), 0o644, text);
+    }
     for (path, content) in &plugin.files {
         script = script.with_file(
             &format!("{folder}/{path}"),
@@ -138,6 +171,13 @@ fn plugin_script(record: &Record, plugin: &Plugin, task: &Task) -> Script {
     script
 }
 
+fn with_kind_of_node(script: Script, Session { node, .. }: &Session) -> Script {
+    script
+        .with("ROLE", if node.is_master() { "master" } else { "worker" })
+        .with("GPUS", node.gpus().count)
+        .with("FABRIC_CARDS", node.fabric_cards())
+}
+
 fn with_cluster(
     mut script: Script,
     record: &Record,
@@ -150,17 +190,16 @@ fn with_cluster(
         script = script.with(&format!("SECRET_{}", name.to_uppercase()), secret.map_or("", String::as_str));
     }
     let Session { node, facts, .. } = session;
-    script
+    with_kind_of_node(script, session)
         .with("CLUSTER", &record.name)
         .with("USER", &record.template.user)
         .with("HOME", &facts.home)
+        .with("SHARE_HOME", record.template.share_home)
         .with("MASTER_IP", master_ip)
         .with("NODES_FILE", node::NODES_FILE)
         .with("NODE", node.name())
         .with("NODE_IP", node::private_ip(node))
-        .with("ROLE", if node.is_master() { "master" } else { "worker" })
         .with("RUNS_JOBS", session.runs_jobs)
-        .with("GPUS", node.gpus().count)
         .with("CPUS", facts.cpus)
         .with("CORES", facts.cores)
         .with("MEMORY_MB", facts.memory_mb)

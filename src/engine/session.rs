@@ -6,28 +6,43 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use futures::{Stream, StreamExt};
-use tokio::time::{Duration, Instant, timeout_at};
+use tokio::sync::watch;
+use tokio::time::{Duration, Instant, sleep, timeout_at};
 
-use super::dialer::Entered;
+use super::dialer::{Dialer, Entered};
 use super::hold::Hold;
 use crate::error::{self, Context, Error, Result};
-use crate::node::{Facts, REPORT_MARK, Report};
+use crate::node::gpus::Health;
+use crate::node::{self, Facts, REPORT_MARK, Report};
 use crate::provider::Node;
 use crate::ssh::{RootShell, Script};
-use crate::state;
-use crate::ui::Bar;
+use crate::state::{self, Record};
+use crate::ui::{self, Bar};
 
 const TAIL_LINES: usize = 15;
 const LARGEST_LOG: usize = 64 << 20;
 const MOST_REPORTS: usize = 32;
+const MOST_REBOOTS: u32 = 3;
+
+/// How to get into the node again after a reboot.
+pub struct WayBack {
+    pub dialer: Dialer,
+    pub updates: watch::Receiver<Vec<Node>>,
+}
 
 pub struct Session {
     pub node: Node,
     pub facts: Facts,
     pub runs_jobs: bool,
     pub connected: Instant,
+    /// Its GPUs have yet to pass the health gate, since a plugin may bring their driver.
+    pub awaits_driver: bool,
+    pub reboots: u32,
+    /// When the node was told to reboot, until it is back.
+    rebooting: Option<Instant>,
+    way_back: WayBack,
     bar: Bar,
-    _hold: Option<Hold>,
+    hold: Option<Hold>,
     shell: RootShell,
     log_path: PathBuf,
     log: File,
@@ -36,7 +51,13 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(entered: Entered, bar: Bar, log_path: PathBuf, secrets: Vec<String>) -> Result<Self> {
+    pub fn new(
+        entered: Entered,
+        way_back: WayBack,
+        bar: Bar,
+        log_path: PathBuf,
+        record: &Record,
+    ) -> Result<Self> {
         let Entered { node, shell, hold } = entered;
         let log = log_path
             .parent()
@@ -48,32 +69,92 @@ impl Session {
             facts: Facts::default(),
             runs_jobs: true,
             connected: Instant::now(),
-            _hold: hold,
+            awaits_driver: false,
+            reboots: 0,
+            rebooting: None,
+            way_back,
+            hold,
             bar,
             shell,
             log_path,
             log,
             logged: 0,
-            secrets,
+            secrets: record.secrets.values().cloned().collect(),
         })
     }
 
+    /// Runs a script, and again after each reboot that it asks for.
     pub async fn step(&mut self, title: &str, script: &Script) -> Result<Report> {
+        for reboots in 0.. {
+            self.await_return().await?;
+            let report = self.run_once(title, script).await?;
+            if !report.contains_key("reboot") {
+                return Ok(report);
+            }
+            if reboots == MOST_REBOOTS {
+                break;
+            }
+            (self.rebooting, self.reboots) = (Some(Instant::now()), self.reboots + 1);
+            // On a busy node, the reboot can overtake the reply.
+            let _ = self.run_once("rebooting", &node::reboot()).await;
+        }
+        Err(self.failure(title, &format!("it still asks for a reboot after {MOST_REBOOTS}"), []))
+    }
+
+    async fn await_return(&mut self) -> Result<()> {
+        let Some(rebooted) = self.rebooting else { return Ok(()) };
+        self.hold = None;
+        sleep(Duration::from_secs(2)).await;
+        let WayBack { dialer, updates } = &self.way_back;
+        let dialer = Dialer { rebooted: Some(rebooted), ..dialer.clone() };
+        let entered =
+            dialer.enter(updates.clone(), &self.node, true, |trouble| self.bar.output(trouble)).await;
+        let Entered { node, shell, hold } = entered.map_err(|failure| {
+            let error = Error::from(failure);
+            self.failure("rebooting", &error.message, error.details)
+        })?;
+        (self.node, self.shell, self.hold, self.rebooting) = (node, shell, hold, None);
+        self.run_once("rebooted", &node::await_boot()).await.map(drop)
+    }
+
+    /// Fails if the GPUs have a fault.
+    pub fn pass_gate(&mut self, health: &Health) -> Result<()> {
+        let name = self.node.name();
+        for gpu in &health.gpus {
+            let _ =
+                writeln!(self.log, "GPU {}: {}, {}, driver {}", gpu.index, gpu.name, gpu.uuid, gpu.driver);
+        }
+        health.all_warnings().iter().for_each(|warning| ui::warn(format!("{name}: {warning}")));
+        match health.all_faults() {
+            faults if faults.is_empty() => Ok(()),
+            faults => Err(self.failure("GPU check", &faults.join("; "), [])),
+        }
+    }
+
+    fn failure(&mut self, title: &str, cause: &str, evidence: impl IntoIterator<Item = String>) -> Error {
+        let _ = writeln!(self.log, "==> failed: {cause}");
+        Error::failed(format!("{} failed at \"{title}\": {cause}", self.node.name()))
+            .details(evidence)
+            .detail(format!("full log: {}", self.log_path.display()))
+    }
+
+    async fn run_once(&mut self, title: &str, script: &Script) -> Result<Report> {
         self.bar.step(title);
         let _ = writeln!(self.log, "==> {} {title}", jiff::Timestamp::now().strftime("%FT%TZ"));
         let (mut tail, mut report) = (VecDeque::new(), Report::new());
         let began = Instant::now();
         let status = self.shell.run(script, |line| {
+            let line =
+                self.secrets.iter().fold(line.to_owned(), |line, secret| line.replace(secret, "[secret]"));
             if let Some((name, value)) = line.strip_prefix(REPORT_MARK).and_then(|fact| fact.split_once('='))
             {
-                if report.len() < MOST_REPORTS {
+                if name == "warning" {
+                    let _ = writeln!(self.log, "warning: {value}");
+                    ui::warn_once(value, format!("{}: {value}", self.node.name()));
+                } else if report.len() < MOST_REPORTS {
                     report.insert(name.to_owned(), value.to_owned());
                 }
             } else if !line.is_empty() {
-                let line = self
-                    .secrets
-                    .iter()
-                    .fold(line.to_owned(), |line, secret| line.replace(secret, "[secret]"));
                 if self.logged < LARGEST_LOG {
                     self.logged += line.len() + 1;
                     let cut = if self.logged < LARGEST_LOG { "" } else { "\n[the log is full]" };
@@ -97,10 +178,7 @@ impl Session {
             Ok(status) => format!("exit status {status}"),
             Err(error) => error.message,
         };
-        let _ = writeln!(self.log, "==> failed: {cause}");
-        Err(Error::failed(format!("{} failed at \"{title}\": {cause}", self.node.name()))
-            .details(tail)
-            .detail(format!("full log: {}", self.log_path.display())))
+        Err(self.failure(title, &cause, tail))
     }
 }
 

@@ -11,9 +11,10 @@ use tokio::time::Instant;
 
 use super::dialer::{Dialer, Unentered};
 use super::monitor::{self, Monitor};
-use super::session::Session;
+use super::session::{Session, WayBack};
 use super::{Interrupts, Start};
 use crate::error::{Context, Error, Result};
+use crate::node::gpus::{Driver, Health};
 use crate::node::guard::{self, Orders};
 use crate::node::{self, Facts};
 use crate::provider::{Node, NodeState, labels};
@@ -23,11 +24,11 @@ use crate::ui::{self, Bar, Progress};
 /// How many machines are tried for one node's name.
 const MOST_TRIES: u32 = 3;
 
-struct Casualty {
-    node: Node,
-    error: Error,
+pub(super) struct Casualty {
+    pub node: Node,
+    pub error: Error,
     /// The fault may be this machine's own, and not the template's.
-    replaceable: bool,
+    pub replaceable: bool,
 }
 
 /// The nodes that are being set up, and those that have been.
@@ -48,6 +49,7 @@ impl Start<'_> {
         let (mut crew, mut progress) = (Crew::default(), None);
         loop {
             self.launch_missing(interrupts).await?;
+            interrupts.until(1, self.site.assign_addresses(&self.nodes)).await?;
             interrupts.until(1, self.account()).await?;
             self.stopwatch.lap("launch");
             monitor.follow(&self.nodes);
@@ -60,6 +62,10 @@ impl Start<'_> {
                 return Ok(());
             };
             self.stopwatch.lap("boot");
+            // A master that has rebooted is held by its session.
+            if crew.sessions.iter().any(|session| session.node.is_master() && session.reboots > 0) {
+                self.helm = None;
+            }
             let failed = self.judge(casualty, &mut crew)?;
             self.give_up(vec![failed]).await?;
         }
@@ -122,7 +128,7 @@ impl Start<'_> {
             lost = monitor.await_loss() => return Ok(Some(casualty(lost?))),
         };
         match outcome {
-            Ok(()) => Ok(None),
+            Ok(casualty) => Ok(casualty),
             Err(error) => monitor.find_loss().await?.map(|lost| Some(casualty(lost))).ok_or(error),
         }
     }
@@ -195,17 +201,26 @@ impl Arrival {
         };
         let began = Instant::now();
         bar.step("waiting for SSH");
-        let entered = dialer.enter(updates, &node, lock, |trouble| bar.output(trouble)).await;
+        let entered = dialer.enter(updates.clone(), &node, lock, |trouble| bar.output(trouble)).await;
         let entered =
             entered.map_err(|failure| failed(matches!(failure, Unentered::Silent(_)))(failure.into()))?;
         anyone_answered.store(true, Ordering::Relaxed);
 
         let script = dialer.login.key.to_openssh().and_then(|key| node::set_up(&record, &entered.node, &key));
         let script = orders.after(began.elapsed()).attach(script.map_err(failed(false))?, &node);
-        let secrets = record.secrets.values().cloned().collect();
-        let mut session = Session::new(entered, bar, log, secrets).map_err(failed(false))?;
+        let way_back = WayBack { dialer, updates };
+        let mut session = Session::new(entered, way_back, bar, log, &record).map_err(failed(false))?;
         let report = session.step("set-up", &script).await.map_err(failed(true))?;
         session.facts = Facts::from_report(&report).map_err(failed(true))?;
+        let health = Health::judge(&report, node.gpus().count);
+        session.awaits_driver = match health.driver {
+            Driver::Answers => false,
+            Driver::Fails => record.plugins.iter().any(|plugin| plugin.installs_gpu_driver),
+            Driver::Missing => true,
+        };
+        if !session.awaits_driver {
+            session.pass_gate(&health).map_err(failed(true))?;
+        }
         for (index, text) in record.user_data.iter().enumerate() {
             session.step("user data script", &node::user_data(index, text)).await.map_err(failed(false))?;
         }

@@ -75,9 +75,7 @@ impl Start<'_> {
     }
 
     async fn bring_up(&mut self, is_new: bool, interrupts: &Interrupts) -> Result<()> {
-        let plugin_ports = self.record.plugins.iter().flat_map(|plugin| &plugin.ports);
-        let ports: Vec<_> = self.record.template.ports.iter().chain(plugin_ports).cloned().collect();
-        self.site.prepare(&self.cluster_labels(), &ports, is_new).await?;
+        self.site.prepare(&self.cluster_labels(), &self.record.ports(), is_new).await?;
         self.replay().await?;
         self.drop_doubles().await?;
         interrupts.until(1, self.reopen()).await?;
@@ -136,6 +134,7 @@ impl Start<'_> {
     pub(super) async fn account(&mut self) -> Result<()> {
         let all = [&self.nodes[..], &self.retired[..]].concat();
         self.record.ledger.settle(&all, &Witness::default(), self.provider.now());
+        self.record.ledger.release_addresses(self.provider.now());
         self.folder.save(&self.record)?;
         if let Some(helm) = &mut self.helm {
             helm.save(&self.record).await?;

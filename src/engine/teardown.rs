@@ -120,7 +120,7 @@ impl<'a> Teardown<'a> {
         self.spared_nodes = others.iter().any(Node::is_alive);
         let by_id: BTreeMap<&str, &Resource> =
             self.unseen_resources.iter().chain(&resources).map(|it| (it.id.as_str(), it)).collect();
-        let doomed = |resource: &&Resource| self.covers(resource, !others.is_empty());
+        let doomed = |resource: &&Resource| self.covers(resource, &others);
         let (first, last): (Vec<Resource>, Vec<Resource>) =
             by_id.into_values().filter(doomed).cloned().partition(|it| it.launches_nodes);
         if !blind {
@@ -164,10 +164,14 @@ impl<'a> Teardown<'a> {
         }
     }
 
-    fn covers(&self, resource: &Resource, nodes_stay: bool) -> bool {
+    fn covers(&self, resource: &Resource, staying: &[Node]) -> bool {
+        let nodes_stay = !staying.is_empty();
         let is_of_run = |run| resource.labels.get(labels::RUN) == Some(run);
         match self.scope {
             Scope::Whole => true,
+            // Another start may be about to assign its own.
+            Scope::Run(run) if resource.is_spare_address(staying) && is_of_run(run) => true,
+            Scope::Workers | Scope::Remains if resource.is_spare_address(staying) => true,
             Scope::Workers => false,
             Scope::Remains => !nodes_stay && !resource.holds_data,
             Scope::Run(run) if nodes_stay => resource.launches_nodes && is_of_run(run),

@@ -121,7 +121,14 @@ fn items(entry: &Entry, prices: &Prices, now: i64) -> Vec<Item> {
         let kept = hours(entry.born(), entry.gone.unwrap_or(now)).max(run_hours);
         items.push(flat("disk", format!("{} GB", entry.disk_gib), kept, prices.disk(entry.disk_gib), exists));
     }
-    if entry.has_address {
+    if entry.rents_address {
+        let (kept, is_held) =
+            (hours(entry.born(), entry.address_released.unwrap_or(now)), entry.address_released.is_none());
+        items.push(Item {
+            exists: is_held,
+            ..flat("address", "rented IPv4".into(), kept, prices.address, is_held)
+        });
+    } else if entry.has_address {
         items.push(flat("address", "public IPv4".into(), run_hours, prices.address, entry.is_running()));
     }
     items
@@ -143,6 +150,8 @@ mod tests {
             zone: "z".into(),
             disk_gib: 100,
             has_address: true,
+            rents_address: false,
+            address_released: None,
             cap: Some(5.0),
             runs: vec![(0, Some(2 * HOUR)), (5 * HOUR, Some(5 * HOUR + 1))],
             gone: None,

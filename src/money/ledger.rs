@@ -20,6 +20,9 @@ pub struct Entry {
     pub zone: String,
     pub disk_gib: u32,
     pub has_address: bool,
+    /// Its address bills until it is released, whatever becomes of the node.
+    pub rents_address: bool,
+    pub address_released: Option<i64>,
     /// The most that its spot request pays.
     pub cap: Option<f64>,
     /// Each start, with its end once it has one. Never empty.
@@ -49,6 +52,8 @@ impl Entry {
             zone: node.zone.clone(),
             disk_gib: node.label(labels::DISK).parse().unwrap_or_default(),
             has_address: node.market != Market::Local && node.labels.get(labels::PRIVATE).is_none(),
+            rents_address: node.has_rented_address(),
+            address_released: None,
             cap: labels::to_dollars(node.label(labels::CAP)),
             runs: vec![(node.launched.unwrap_or(now), None)],
             gone: None,
@@ -73,6 +78,13 @@ impl Entry {
 impl Ledger {
     pub fn began(&self) -> Option<i64> {
         self.entries.iter().map(Entry::born).min()
+    }
+
+    /// The rented addresses of the nodes that are gone have been given back, or to other nodes.
+    pub fn release_addresses(&mut self, now: i64) {
+        for entry in self.entries.iter_mut().filter(|entry| entry.rents_address && entry.gone.is_some()) {
+            entry.address_released.get_or_insert(now);
+        }
     }
 
     /// Brings the ledger up to date with all of the cluster's nodes that the provider lists.

@@ -1,6 +1,7 @@
 //! The scripts that make a machine a node. Each can run twice.
 
 mod boot;
+pub mod gpus;
 pub mod guard;
 
 use std::collections::BTreeMap;
@@ -22,7 +23,10 @@ const QUICK: Duration = Duration::from_secs(5 * 60);
 /// For steps that may wait for first-boot updates and then install packages.
 const SLOW: Duration = Duration::from_secs(30 * 60);
 
-const INSTALLED: [(&str, &str); 6] = [
+const INSTALLED: [(&str, &str); 9] = [
+    ("lib-sharing.sh", include_str!("scripts/lib-sharing.sh")),
+    ("lib-packages.sh", include_str!("scripts/lib-packages.sh")),
+    ("lib-transfer.sh", include_str!("scripts/lib-transfer.sh")),
     ("lib.sh", include_str!("scripts/lib.sh")),
     ("on-boot", include_str!("scripts/on-boot.sh")),
     ("devices", include_str!("scripts/devices.sh")),
@@ -41,8 +45,6 @@ pub struct Facts {
     pub memory_mb: u32,
     pub uid: u32,
     pub home: String,
-    /// It should have GPUs but has no driver yet; a plugin may bring one.
-    pub lacks_driver: bool,
 }
 
 impl Facts {
@@ -56,7 +58,6 @@ impl Facts {
             memory_mb: number("memory_mb")?,
             uid: number("uid")?,
             home: report.get("home").cloned().ok_or_else(|| missing("home"))?,
-            lacks_driver: report.contains_key("lacks_driver"),
         })
     }
 }
@@ -65,10 +66,21 @@ fn script(text: &str, timeout: Duration) -> Script {
     Script::new(text, timeout).with("LIB", LIBRARY)
 }
 
+fn with_programs(script: Script) -> Script {
+    INSTALLED
+        .iter()
+        .fold(script, |script, (name, text)| script.with_file(&LIBRARY.replace("lib.sh", name), 0o755, text))
+}
+
+/// Reports the [`Facts`] of a node that is set up, and gives it this version's helpers.
+pub fn recall(record: &Record) -> Script {
+    with_programs(script(include_str!("scripts/recall.sh"), QUICK)).with("USER", &record.template.user)
+}
+
 /// All that a node can do without knowing the others.
 pub fn set_up(record: &Record, node: &Node, login_key: &str) -> Result<Script> {
     let template = &record.template;
-    let mut script = script(include_str!("scripts/set-up.sh"), SLOW)
+    let mut script = with_programs(script(include_str!("scripts/set-up.sh"), SLOW))
         .with("NODE", node.name())
         .with("NODE_IP", private_ip(node))
         .with("GPUS", node.gpus().count)
@@ -80,9 +92,6 @@ pub fn set_up(record: &Record, node: &Node, login_key: &str) -> Result<Script> {
         .with("CLUSTER_KEY", record.cluster_key.public().to_openssh())
         .with_file("/etc/ssh/gcluster/host_key", 0o600, record.host_key.private_openssh())
         .with_file("/etc/ssh/gcluster/id/root", 0o600, record.cluster_key.private_openssh());
-    for (name, text) in INSTALLED {
-        script = script.with_file(&LIBRARY.replace("lib.sh", name), 0o755, text);
-    }
     if node.is_master() {
         script = with_record(script, &record.to_json()?);
     }
@@ -111,8 +120,27 @@ pub fn share_home(role: &str, home: &str) -> Script {
     script(include_str!("scripts/share-home.sh"), SLOW).with("ROLE", role).with("HOME", home)
 }
 
+/// Its report is for [`gpus::Health::judge`].
 pub fn probe_gpus() -> Script {
+    script(include_str!("scripts/probe-gpus.sh"), QUICK)
+}
+
+/// The same, after making the device files of a driver that has just been installed.
+pub fn probe_new_driver() -> Script {
     script("/usr/local/lib/gcluster/devices\n/usr/local/lib/gcluster/probe-gpus", QUICK)
+}
+
+/// The delay lets the step end first.
+pub fn reboot() -> Script {
+    script(
+        "sync\nsystemd-run --quiet --on-active=1 --timer-property=AccuracySec=100ms systemctl reboot",
+        QUICK,
+    )
+}
+
+/// A login works before the boot has restored the node's devices and names.
+pub fn await_boot() -> Script {
+    script("systemctl start gcluster-boot.service || true", QUICK)
 }
 
 pub fn user_data(index: usize, text: &str) -> Script {

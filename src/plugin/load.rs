@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::folder::{self, Files};
 use super::manifest::{self, DownloadSpec, Manifest, Phase};
+use super::options::Setting;
 use super::{Download, Plugin, Task};
 use crate::config::source::{self, TomlSource};
 use crate::config::values::Span;
@@ -16,6 +17,41 @@ use crate::error::{Error, Result};
 use crate::names;
 
 const DEFAULT_TIMEOUT: Span = Span::minutes(30);
+
+/// The keys that say where a plugin comes from, and so are no options.
+const SOURCE_KEYS: [&str; 3] = ["run", "path", "use"];
+
+/// A plugin's folder, before any option is filled in.
+pub struct Package {
+    /// The built-in's name, or the folder's path.
+    pub origin: String,
+    pub is_built_in: bool,
+    pub manifest: Manifest,
+    source: TomlSource,
+    files: Files,
+}
+
+impl Package {
+    fn read(origin: String, is_built_in: bool, mut files: Files) -> Result<Self> {
+        let text = files.remove(folder::MANIFEST).unwrap_or_default();
+        let source = TomlSource::decode(format!("{origin}/{}", folder::MANIFEST), &text)?;
+        let manifest: Manifest = source.parse()?;
+        if manifest.format.is_some_and(|format| format != manifest::FORMAT) {
+            return Err(source.at(&["format"], unbuilt("this plugin's format").hint("upgrade gcluster")));
+        }
+        let mut variables = manifest.option.keys().chain(manifest.download.keys()).chain(&manifest.secrets);
+        let is_plain =
+            |name: &str| !name.is_empty() && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'));
+        if let Some(name) = variables.find(|name| !is_plain(name) || SOURCE_KEYS.contains(&name.as_str())) {
+            return Err(Error::usage(format!(
+                "{name:?} in {} cannot name an option, a download or a secret",
+                source.name
+            ))
+            .hint("use lower-case letters, digits and `_`; `run`, `path` and `use` are taken"));
+        }
+        Ok(Self { origin, is_built_in, manifest, source, files })
+    }
+}
 
 pub struct Settings<'a> {
     config: &'a Config,
@@ -30,27 +66,47 @@ impl<'a> Settings<'a> {
 
     pub fn names_a_plugin(&self) -> bool {
         let built_in = folder::built_in_names().iter().any(|name| name == self.name);
-        built_in || self.table.contains_key("run") || self.table.contains_key("path")
+        built_in || SOURCE_KEYS.iter().any(|key| self.table.contains_key(*key))
     }
 
-    /// The plugin, and the names of those that it requires.
-    pub fn load(mut self) -> Result<(Plugin, Vec<String>)> {
+    /// The plugin with its options filled in, and its manifest.
+    pub fn load(&self) -> Result<(Plugin, Manifest)> {
+        let Some(package) = self.open()? else { return Ok((self.short_form()?, Manifest::default())) };
+        Ok((self.fill_in(&package)?, package.manifest))
+    }
+
+    /// None for the short form, which has no folder.
+    pub fn open(&self) -> Result<Option<Package>> {
         if !names::is_valid(&self.name.replace('_', "-")) {
             return Err(self.at(
                 "",
                 Error::usage(format!("{:?} cannot name a plugin", self.name)).hint(names::NAME_RULE),
             ));
         }
+        if let [one, other, ..] =
+            SOURCE_KEYS.iter().filter(|key| self.table.contains_key(**key)).collect::<Vec<_>>()[..]
+        {
+            let error = Error::usage(format!("the plugin {} has both `{one}` and `{other}`", self.name));
+            return Err(self.at(other, error.hint("keep one")));
+        }
+        if self.table.contains_key("run") {
+            return Ok(None);
+        }
         if let Some(path) = self.get::<PathBuf>("path")? {
-            self.table.remove("path");
             let root = self.config.resolve_path(&path);
             let files = folder::read(&root).map_err(|error| self.at("path", error))?;
-            return self.with_manifest(&root.display().to_string(), files);
+            return Package::read(root.display().to_string(), false, files).map(Some);
         }
-        match self.get::<String>("run")? {
-            Some(script) => Ok((self.short_form(&script)?, Vec::new())),
-            None => self.with_manifest(self.name, folder::built_in(self.name)),
+        let (name, known) = (self.get("use")?.unwrap_or(self.name.to_owned()), folder::built_in_names());
+        if !known.contains(&name) {
+            let error = Error::usage(format!("there is no built-in plugin `{name}`"));
+            return Err(self.at("use", error.suggest(&name, known)));
         }
+        Package::read(name.clone(), true, folder::built_in(&name)).map(Some)
+    }
+
+    pub fn sets(&self, option: &str) -> bool {
+        self.table.contains_key(option)
     }
 
     fn at(&self, key: &str, error: Error) -> Error {
@@ -66,19 +122,21 @@ impl<'a> Settings<'a> {
     }
 
     fn only(&self, known: &[&str]) -> Result<()> {
-        let Some(key) = self.table.keys().find(|key| !known.contains(&key.as_str())) else { return Ok(()) };
+        let is_unknown =
+            |key: &&String| !known.contains(&key.as_str()) && !SOURCE_KEYS.contains(&key.as_str());
+        let Some(key) = self.table.keys().find(is_unknown) else { return Ok(()) };
         let error = Error::usage(format!("the plugin {} has no option `{key}`", self.name));
         Err(self.at(key, error.suggest(key, known)))
     }
 
-    fn short_form(&self, script: &str) -> Result<Plugin> {
-        self.only(&["run", "on", "phase", "user", "timeout"])?;
+    fn short_form(&self) -> Result<Plugin> {
+        self.only(&["on", "phase", "user", "timeout"])?;
         let phase = self.get("phase")?.unwrap_or(Phase::Configure);
         if !phase.is_built() {
             return Err(self.at("phase", unbuilt(&format!("the `{phase}` phase"))));
         }
         let task = Task {
-            script: script.to_owned(),
+            script: self.get("run")?.unwrap_or_default(),
             on: self.get("on")?.unwrap_or_default(),
             user: self.get("user")?,
             timeout: self.get("timeout")?.unwrap_or(DEFAULT_TIMEOUT),
@@ -86,30 +144,22 @@ impl<'a> Settings<'a> {
         Ok(Plugin { name: self.name.to_owned(), tasks: BTreeMap::from([(phase, task)]), ..Plugin::default() })
     }
 
-    fn with_manifest(&self, origin: &str, mut files: Files) -> Result<(Plugin, Vec<String>)> {
-        let text = files.remove(folder::MANIFEST).unwrap_or_default();
-        let source = TomlSource::decode(format!("{origin}/{}", folder::MANIFEST), &text)?;
-        let manifest: Manifest = source.parse()?;
-        if manifest.format.is_some_and(|format| format != manifest::FORMAT) {
-            return Err(source.at(&["format"], unbuilt("this plugin's format").hint("upgrade gcluster")));
-        }
-        let variables = manifest.option.keys().chain(manifest.download.keys()).chain(&manifest.secrets);
-        let is_plain =
-            |name: &str| !name.is_empty() && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'));
-        if let Some(name) = variables.into_iter().find(|name| !is_plain(name) || *name == "path") {
-            return Err(Error::usage(format!(
-                "{name:?} in {} cannot name an option, a download or a secret",
-                source.name
-            ))
-            .hint("use lower-case letters, digits and `_`; `path` is taken"));
-        }
-        let mut plugin =
-            Plugin { name: self.name.to_owned(), options: self.options(&manifest)?, ..Plugin::default() };
+    fn fill_in(&self, package: &Package) -> Result<Plugin> {
+        let Package { origin, source, manifest, files, .. } = package;
+        let mut plugin = Plugin {
+            name: self.name.to_owned(),
+            ports: manifest.ports.clone(),
+            secrets: manifest.secrets.clone(),
+            installs_gpu_driver: manifest.installs_gpu_driver,
+            files: files.iter().map(|(path, content)| (path.clone(), BASE64.encode(content))).collect(),
+            ..Plugin::default()
+        };
+        self.read_options(manifest, &mut plugin)?;
         for (name, spec) in &manifest.download {
             let at_download = |error| source.at(&["download", name], error);
             plugin.downloads.insert(name.clone(), self.download(spec, &plugin.options, at_download)?);
         }
-        for (phase, spec) in manifest.phase {
+        for (&phase, spec) in &manifest.phase {
             let at_phase = |error| source.at(&["phase", &phase.to_string()], error);
             if !phase.is_built() {
                 return Err(at_phase(unbuilt(&format!("the `{phase}` phase"))));
@@ -122,27 +172,38 @@ impl<'a> Settings<'a> {
             })?;
             let script = source::decode_text(&spec.script, script)?;
             let timeout = spec.timeout.unwrap_or(DEFAULT_TIMEOUT);
-            plugin.tasks.insert(phase, Task { script, on: spec.on, user: spec.user, timeout });
+            plugin.tasks.insert(phase, Task { script, on: spec.on, user: spec.user.clone(), timeout });
         }
-        plugin.files = files.into_iter().map(|(path, content)| (path, BASE64.encode(&content))).collect();
-        (plugin.ports, plugin.secrets) = (manifest.ports, manifest.secrets);
-        Ok((plugin, manifest.requires))
+        Ok(plugin)
     }
 
-    fn options(&self, manifest: &Manifest) -> Result<BTreeMap<String, String>> {
+    fn read_options(&self, manifest: &Manifest, plugin: &mut Plugin) -> Result<()> {
         self.only(&manifest.option.keys().map(String::as_str).collect::<Vec<_>>())?;
-        let mut options = BTreeMap::new();
         for (key, spec) in &manifest.option {
             let value = self.table.get(key).or(spec.default.as_ref());
-            let text =
-                value.ok_or_else(|| "is required".to_owned()).and_then(|value| spec.kind.to_text(value));
-            let text = text.map_err(|fault| {
+            let setting =
+                value.ok_or_else(|| "is required".to_owned()).and_then(|it| spec.read(it, self.config));
+            let setting = setting.map_err(|fault| {
                 let error = Error::usage(format!("the option `{key}` of the plugin {} {fault}", self.name));
-                self.at(key, spec.description.iter().fold(error, Error::hint))
+                let error = spec.description.iter().fold(error, Error::hint);
+                match value {
+                    Some(_) => self.at(key, error),
+                    None => self.at(key, error.hint(format!("set it under [plugin.{}]", self.name))),
+                }
             })?;
-            options.insert(key.clone(), text);
+            let path = format!("{}/{key}", plugin.inputs_folder());
+            let (text, inputs) = match setting {
+                Setting::Text(text) => (text, Vec::new()),
+                Setting::File(content) => (path, vec![(key.clone(), content)]),
+                Setting::Folder(files) => (
+                    path,
+                    files.into_iter().map(|(name, content)| (format!("{key}/{name}"), content)).collect(),
+                ),
+            };
+            plugin.options.insert(key.clone(), text);
+            plugin.inputs.extend(inputs);
         }
-        Ok(options)
+        Ok(())
     }
 
     fn download(

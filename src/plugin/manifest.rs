@@ -10,14 +10,22 @@ use crate::config::values::{Port, Span};
 
 pub const FORMAT: i64 = 1;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
     pub format: Option<i64>,
-    #[serde(rename = "description")]
-    _description: Option<String>,
+    #[serde(default)]
+    pub description: String,
     #[serde(default)]
     pub requires: Vec<String>,
+    /// Those that run first if the template has them.
+    #[serde(default)]
+    pub after: Vec<String>,
+    #[serde(default)]
+    pub installs_gpu_driver: bool,
+    /// Images on which it cannot work, each with the reason.
+    #[serde(default)]
+    pub unsupported: BTreeMap<String, String>,
     #[serde(default)]
     pub ports: Vec<Port>,
     #[serde(default)]

@@ -4,15 +4,16 @@ mod folder;
 mod load;
 mod manifest;
 mod options;
+mod order;
 
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 
-use self::load::Settings;
+pub use self::load::Settings;
 pub use self::manifest::{On, Phase};
-use crate::config::Config;
+pub use self::order::{known_names, load_all, load_for};
 use crate::config::values::{Port, Span};
 use crate::error::{Error, Result};
 use crate::http;
@@ -28,6 +29,19 @@ pub struct Plugin {
     pub ports: Vec<Port>,
     /// In base64, by path within the plugin's folder.
     pub files: BTreeMap<String, String>,
+    /// The text of the files that options name, by path within [`Self::inputs_folder`].
+    pub inputs: BTreeMap<String, String>,
+    pub installs_gpu_driver: bool,
+}
+
+impl Plugin {
+    pub fn folder(&self) -> String {
+        format!("/var/lib/gcluster/plugins/{}", self.name)
+    }
+
+    pub fn inputs_folder(&self) -> String {
+        format!("/var/lib/gcluster/inputs/{}", self.name)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -43,57 +57,6 @@ pub struct Task {
 pub struct Download {
     pub urls: Vec<String>,
     pub checksum: String,
-}
-
-/// The named plugins and all that they require, each after its requirements.
-/// `at_list` points an error at the template's `plugins`.
-pub fn load_all(config: &Config, names: &[String], at_list: &dyn Fn(Error) -> Error) -> Result<Vec<Plugin>> {
-    // Options under a misspelt heading would otherwise be ignored without a word.
-    if let Some(name) = config.file.plugin.keys().find(|name| !Settings::of(config, name).names_a_plugin()) {
-        let error =
-            Error::usage(format!("[plugin.{name}] is not a built-in, and has neither `run` nor `path`"));
-        return Err(config.source.at(&["plugin", name], error.suggest(name, folder::built_in_names())));
-    }
-    let mut ordered = Vec::new();
-    for name in names {
-        visit(config, name, &mut Vec::new(), &mut ordered, at_list)?;
-    }
-    Ok(ordered)
-}
-
-fn visit(
-    config: &Config,
-    name: &str,
-    waiting: &mut Vec<String>,
-    ordered: &mut Vec<Plugin>,
-    at_list: &dyn Fn(Error) -> Error,
-) -> Result<()> {
-    if ordered.iter().any(|plugin| plugin.name == name) {
-        return Ok(());
-    }
-    if waiting.iter().any(|other| other == name) {
-        let message = format!("plugins require each other in a circle: {} -> {name}", waiting.join(" -> "));
-        return Err(Error::usage(message).hint("remove one from a `requires` list"));
-    }
-    let settings = Settings::of(config, name);
-    if !settings.names_a_plugin() {
-        let mut known = folder::built_in_names();
-        known.extend(
-            config.file.plugin.keys().filter(|name| !known.contains(name)).cloned().collect::<Vec<_>>(),
-        );
-        let required = waiting.last().map(|other| format!(", which {other} requires")).unwrap_or_default();
-        return Err(at_list(
-            Error::usage(format!("there is no plugin `{name}`{required}")).suggest(name, known),
-        ));
-    }
-    let (plugin, requires) = settings.load()?;
-    waiting.push(name.to_owned());
-    for required in &requires {
-        visit(config, required, waiting, ordered, at_list)?;
-    }
-    waiting.pop();
-    ordered.push(plugin);
-    Ok(())
 }
 
 /// Refuses a download that all of its servers deny having. One that does not answer this machine

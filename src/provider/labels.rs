@@ -32,6 +32,10 @@ pub const HOST_KEY: &str = "gcluster-host-key";
 pub const GPUS: &str = "gcluster-gpus";
 pub const GPU_MODEL: &str = "gcluster-gpu-model";
 pub const STAND_IN: &str = "gcluster-stand-in-gpus";
+/// How many adapters for a fast interconnect the node has.
+pub const FABRIC_CARDS: &str = "gcluster-fabric-cards";
+/// The node's public address is rented apart from it, and does not end with it.
+pub const RENTED_ADDRESS: &str = "gcluster-rented-address";
 pub const PRIVATE: &str = "gcluster-private";
 /// On each checked node: a hash of the ids of all the nodes checked with it.
 pub const READY: &str = "gcluster-ready";

@@ -5,6 +5,7 @@ pub mod labels;
 mod local;
 mod node;
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +20,7 @@ use crate::config::{Config, Template, unbuilt};
 use crate::error::{Error, Result};
 use crate::money::{Entry, Prices};
 use crate::node::Boot;
+use crate::plugin::Plugin;
 
 /// Where clusters can be.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
@@ -139,8 +141,18 @@ pub trait Site: Send + Sync {
     /// Makes what the nodes share, or adopts it. With `exclusive`, no node is using it yet.
     async fn prepare(&self, labels: &Labels, ports: &[Port], exclusive: bool) -> Result<()>;
 
-    /// What `prepare` made, which a listing may not show yet.
+    /// What this site has made, which a listing may not show yet.
     fn made(&self) -> Vec<Resource>;
+
+    /// Rents the addresses that a launch will need beside `nodes`, while a refusal still costs nothing.
+    async fn reserve_addresses(&self, _nodes: &[Node], _launch: &Launch) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives each node that needs a rented address one, and gives back those that are left over.
+    async fn assign_addresses(&self, _nodes: &[Node]) -> Result<()> {
+        Ok(())
+    }
 
     /// Tries one rung. Sending the same launch again returns the same nodes.
     async fn launch(&self, launch: &Launch) -> Result<Vec<Node>, LaunchError>;
@@ -175,7 +187,21 @@ pub struct Survey {
     pub offers: Vec<Vec<Offer>>,
     /// What else the user should know before launch.
     pub notes: Vec<String>,
-    pub warnings: Vec<String>,
+    /// Those of nodes with GPUs that are known to have no driver.
+    pub images_without_driver: BTreeSet<String>,
+}
+
+impl Survey {
+    pub fn warnings(&self, plugins: &[Plugin]) -> Vec<String> {
+        let images =
+            self.images_without_driver.iter().filter(|_| !plugins.iter().any(|it| it.installs_gpu_driver));
+        let warning = |image| {
+            format!(
+                "the image \"{image}\" has no NVIDIA driver; the GPU check fails unless a plugin such as `nvidia` installs one"
+            )
+        };
+        images.map(warning).collect()
+    }
 }
 
 /// One way to rent a node: a rung of the ladder.
@@ -242,11 +268,26 @@ pub struct Resource {
     pub holds_data: bool,
     /// For a disk that should end with its node: its size, and how a user deletes it if it did not.
     pub disk: Option<(u32, String)>,
+    /// For a rented address: the id of the node that has it, or nothing. It bills either way.
+    pub address_of: Option<String>,
 }
 
 impl Resource {
     pub fn new(kind: &'static str, id: &str, labels: Labels) -> Self {
-        Self { kind, id: id.to_owned(), labels, launches_nodes: false, holds_data: false, disk: None }
+        Self {
+            kind,
+            id: id.to_owned(),
+            labels,
+            launches_nodes: false,
+            holds_data: false,
+            disk: None,
+            address_of: None,
+        }
+    }
+
+    /// A rented address that none of these nodes has.
+    pub fn is_spare_address(&self, nodes: &[Node]) -> bool {
+        self.address_of.as_ref().is_some_and(|id| !nodes.iter().any(|node| node.id == *id && node.is_alive()))
     }
 }
 

@@ -145,6 +145,14 @@ impl Node {
         }
     }
 
+    pub fn fabric_cards(&self) -> u32 {
+        self.label(labels::FABRIC_CARDS).parse().unwrap_or_default()
+    }
+
+    pub fn has_rented_address(&self) -> bool {
+        self.labels.get(labels::RENTED_ADDRESS).is_some()
+    }
+
     /// Anything on the node could have read the boot key, so it counts only until the node is checked.
     pub fn host_keys(&self) -> Vec<HostKey> {
         let trusted =

@@ -23,6 +23,7 @@ pub struct Script {
     user: String,
     variables: Vec<(String, String)>,
     files: Vec<(String, u32, String)>,
+    private_folder: Option<String>,
 }
 
 impl Script {
@@ -31,7 +32,14 @@ impl Script {
             true => text.to_owned(),
             false => format!("#!/bin/bash -e\n{text}\n"),
         };
-        Self { text, timeout, user: "root".into(), variables: Vec::new(), files: Vec::new() }
+        Self {
+            text,
+            timeout,
+            user: "root".into(),
+            variables: Vec::new(),
+            files: Vec::new(),
+            private_folder: None,
+        }
     }
 
     pub fn run_by(mut self, user: &str) -> Self {
@@ -51,9 +59,16 @@ impl Script {
         self
     }
 
+    /// Starts this folder afresh, for the script's user alone, before any file is put in it.
+    pub fn with_private_folder(mut self, path: &str) -> Self {
+        self.private_folder = Some(path.to_owned());
+        self
+    }
+
     /// Takes over the files that `other` would put in place each time that it runs.
     pub fn with_files_of(mut self, other: &mut Self) -> Self {
         self.files.append(&mut other.files);
+        other.private_folder = None;
         self
     }
 
@@ -69,6 +84,9 @@ impl Script {
     fn to_subshell(&self) -> Result<String> {
         let quote = |text| shlex::try_quote(text).context("cannot pass a value to a script");
         let mut input = String::from("(\nset -e\n");
+        if let Some(path) = &self.private_folder {
+            let _ = writeln!(input, "renew {} {}", quote(path)?, quote(&self.user)?);
+        }
         for (path, mode, content) in &self.files {
             let _ = writeln!(input, "put {} {mode:o} <<<'{content}'", quote(path)?);
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Template;
+use crate::config::values::Port;
 use crate::error::{Context, Error, Result};
 use crate::money::{Ledger, Witness};
 use crate::names;
@@ -70,6 +71,16 @@ impl Record {
                     .or_insert_with(|| names::random_id() + &names::random_id());
             }
         }
+    }
+
+    /// The template's and the plugins'.
+    pub fn ports(&self) -> Vec<Port> {
+        self.template
+            .ports
+            .iter()
+            .chain(self.plugins.iter().flat_map(|plugin| &plugin.ports))
+            .cloned()
+            .collect()
     }
 
     /// An earlier cluster of the same name had another host key.

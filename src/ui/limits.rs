@@ -17,7 +17,7 @@ fn span(seconds: i64) -> String {
     humantime::format_duration(Duration::from_secs(seconds.unsigned_abs())).to_string()
 }
 
-fn clock(second: i64) -> String {
+pub fn clock(second: i64) -> String {
     let time =
         Timestamp::from_second(second).unwrap_or_default().to_zoned_datetime(jiff::tz::TimeZone::system());
     time.strftime("%F %T %Z").to_string()

@@ -2,14 +2,17 @@
 
 pub mod chart;
 pub mod clusters;
+pub mod health;
 pub mod limits;
 pub mod plan;
+pub mod plugins;
 mod progress;
 mod stopwatch;
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{ErrorKind, IsTerminal, Write};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use comfy_table::{ContentArrangement, Table, presets};
 use console::style;
@@ -85,6 +88,15 @@ pub fn warn(text: impl AsRef<str>) {
         format!("{} {}\n", style("warning:").for_stderr().yellow().bold(), printable(text.as_ref()))
             .as_bytes(),
     );
+}
+
+/// For what many nodes may say alike.
+pub fn warn_once(gist: &str, text: String) {
+    const MOST: usize = 64;
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SAID.lock().is_ok_and(|mut said| said.len() < MOST && said.insert(gist.to_owned())) {
+        warn(text);
+    }
 }
 
 pub fn report(error: &Error) {

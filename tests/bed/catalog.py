@@ -62,6 +62,16 @@ def gpus(kind: str) -> list[tuple[str, int]]:
     ]
 
 
+def efa_cards(kind: str) -> range:
+    network = INSTANCE_TYPES[kind]["NetworkInfo"]
+    cards, adapters = network["MaximumNetworkCards"], network.get("EfaInfo", {}).get("MaximumEfaInterfaces", 0)
+    return range(cards - adapters, cards)
+
+
+def can_be_placed(kind: str) -> bool:
+    return "cluster" in INSTANCE_TYPES[kind]["PlacementGroupInfo"]["SupportedStrategies"]
+
+
 def base_price(kind: str) -> float:
     return 0.01 * vcpus(kind) + 0.25 * len(gpus(kind))
 

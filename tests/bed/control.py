@@ -41,7 +41,7 @@ class Control:
         released.set()
 
     def serve(self, path: str, **content: str) -> None:
-        """Takes `text` or `file`."""
+        """Takes `text`, `file`, or a `folder` to serve below the path."""
         self.world.files[path] = content
 
     def policy(self, document: Json) -> None:
@@ -92,6 +92,7 @@ class Control:
             found = [it.id for it in self.world.instances() if it.state != "terminated"]
             found += [it.id for it in self.world.spot_requests() if it.state in ("open", "active", "disabled")]
             found += [group.id for group in self.world.groups() if group.name != "default"]
+            found += [*self.world.placements, *(it.id for it in self.world.elastic_addresses())]
             for ec2 in self.world.backends.values():
                 found += [*ec2.key_pairs, *ec2.volumes, *ec2.enis, *ec2.launch_templates]
             return found

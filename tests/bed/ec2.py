@@ -19,6 +19,7 @@ from moto.ssm.models import Parameter, ssm_backends
 
 import catalog
 import net
+from fabric import Fabric
 from launch import check_tags, launch, require
 from world import GONE, Json, World
 
@@ -36,7 +37,7 @@ class Image(Ami):
         return [{"DeviceName": device, "Ebs": {"VolumeSize": size, "DeleteOnTermination": False}}]
 
 
-class Ec2(moto.ec2.responses.EC2Response):
+class Ec2(Fabric, moto.ec2.responses.EC2Response):
     world: World
 
     # --- What applies to every action: limits, idempotency, lagging reads and paging.

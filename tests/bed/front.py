@@ -10,7 +10,7 @@ import time
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug.test import Client
@@ -40,16 +40,26 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response_only(status)
         clock = self.world.fault("clock")
         self.send_header("Date", self.date_time_string(time.time() + (clock["ahead"] if clock else 0)))
+        if self.path.endswith("/") and self.command == "GET":
+            self.send_header("Content-Type", "text/html")
         self.send_header("Content-Length", str(length))
         self.end_headers()
 
     def do_HEAD(self) -> None:
-        self.send_head(200 if urlsplit(self.path).path in self.world.files else 404, 0)
+        self.send_head(200 if self.content(urlsplit(self.path).path) else 404, 0)
+
+    def content(self, path: str) -> Json | None:
+        for start, served in self.world.files.items():
+            if "folder" in served and path.startswith(f"{start}/"):
+                file = Path(served["folder"], unquote(path.removeprefix(f"{start}/")))
+                file = file / "index.html" if file.is_dir() else file
+                return {"file": file} if file.is_file() else None
+        return self.world.files.get(path)
 
     def do_GET(self) -> None:
         path = urlsplit(self.path).path
         self.world.calls.append({"action": f"Get {path}", "from": self.client_address[0]})
-        match self.world.files.get(path):
+        match self.content(path):
             case {"text": text}:
                 self.send_head(200, len(text.encode()))
                 self.wfile.write(text.encode())

@@ -8,6 +8,8 @@ from world import Json, World
 
 ACCOUNT = "123456789012"
 KINDS = {"i": "instance", "sg": "security-group", "vol": "volume", "sir": "spot-instances-request", "vpc": "vpc"}
+KINDS |= {"eipalloc": "elastic-ip", "eni": "network-interface"}
+MADE_BY = {"CreateSecurityGroup": "security-group", "CreatePlacementGroup": "placement-group", "AllocateAddress": "elastic-ip"}
 # An action, a resource, and the condition keys that hold for it.
 Need = tuple[str, str, Json]
 
@@ -39,11 +41,16 @@ def needs(world: World, call: Json) -> Iterator[Need]:
         for kind in "instance", "volume", "network-interface", "subnet", "security-group", *spot:
             yield action, f"{prefix}:{kind}/*", {} if kind in spot else tags.get(kind, {})
         yield action, f"arn:aws:ec2:{region}::image/{request['ImageId']}", {}
+        if group := request.get("Placement.GroupName"):
+            yield action, f"{prefix}:placement-group/{group}", {}
         if profile := request.get("IamInstanceProfile.Name"):
             yield "iam:PassRole", f"arn:aws:iam::{ACCOUNT}:role/{profile}", {"iam:PassedToService": "ec2.amazonaws.com"}
         return
-    if name == "CreateSecurityGroup":
-        yield action, f"{prefix}:security-group/*", tags.get("security-group", {})
+    if kind := MADE_BY.get(name):
+        yield action, f"{prefix}:{kind}/*", tags.get(kind, {})
+    if name == "DeletePlacementGroup":
+        group = world.placements.get(request["GroupName"], {"Tags": []})
+        yield action, f"{prefix}:placement-group/*", {f"aws:ResourceTag/{tag['Key']}": "set" for tag in group["Tags"]}
     for key, value in request.items():
         if re.fullmatch(r"(\w+Id)(\.\d+)?", key):
             keys = {f"aws:ResourceTag/{tag}": "set" for tag in world.backends[region].tags.get(value, {})}

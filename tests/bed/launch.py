@@ -90,6 +90,29 @@ def check(ec2: Any, spec: Json) -> None:
         require(name in PROFILES, f"Value ({name}) for parameter iamInstanceProfile.name is invalid.")
 
 
+def check_interfaces(spec: Json) -> None:
+    interfaces, cards = spec.get("NetworkInterfaces", []), catalog.efa_cards(spec["InstanceType"])
+    places = [(it.get("NetworkCardIndex", 0), it["DeviceIndex"]) for it in interfaces]
+    require(len(set(places)) == len(places), "Each interface needs its own card or device index.")
+    for interface, (card, device) in zip(interfaces, places, strict=True):
+        kind = interface.get("InterfaceType", "interface")
+        require(kind == "interface" or card in cards, f"Card {card} does not support EFA.", "UnsupportedOperation")
+        require(kind != "efa-only" or (card, device) != (0, 0), "The primary interface cannot be EFA-only.")
+        require(len(interface.get("Groups", [])) <= 5, "There are too many groups.", "SecurityGroupsPerInterfaceLimitExceeded")
+        require(
+            len(interfaces) == 1 or not interface.get("AssociatePublicIpAddress"),
+            "associatePublicIPAddress cannot be specified with multiple network interfaces.",
+            "InvalidParameterCombination",
+        )
+
+
+def check_placement(world: World, ec2: Any, name: str, kind: str, zone: str) -> None:
+    known = name in world.placements and name not in world.unseen()
+    require(known, f"The placement group '{name}' is unknown.", "InvalidPlacementGroup.Unknown")
+    require(catalog.can_be_placed(kind), f"Cluster groups do not support {kind}.", "InvalidParameterCombination")
+    require(all(it.availability_zone == zone for it in world.placed_in(name)), "The group is in another zone.")
+
+
 def market_of(instance: Instance) -> str:
     return instance.lifecycle or "on-demand"
 
@@ -124,11 +147,15 @@ def launch(world: World, ec2: Any, spec: Json) -> Any:
     user_data = spec.get("UserData") or ""
     spec = spec | {"UserData": user_data.decode() if isinstance(user_data, bytes) else str(user_data)}
     check(ec2, spec)
+    check_interfaces(spec)
     kind, spot = spec["InstanceType"], spec.get("InstanceMarketOptions")
     nic = dict((spec.get("NetworkInterfaces") or [{"DeviceIndex": 0, "SubnetId": spec.get("SubnetId")}])[0])
     subnet = ec2.get_subnet(nic["SubnetId"])
     zone = subnet.availability_zone
     require(zone in catalog.zones(ec2.region_name)[kind], f"{kind} is not offered in {zone}.", "Unsupported")
+    if placement := spec.get("Placement", {}).get("GroupName"):
+        check_placement(world, ec2, placement, kind, zone)
+    interfaces = spec.get("NetworkInterfaces", [])
     groups = []
     for name in nic.pop("Groups", ["default"]):
         groups.append(group := ec2.get_security_group_by_name_or_id(name, subnet.vpc_id))
@@ -152,7 +179,11 @@ def launch(world: World, ec2: Any, spec: Json) -> Any:
         world.born[instance.id] = time.time()
         if clock := world.fault("clock"):
             instance.launch_time -= timedelta(seconds=clock["backdate"])
-        if nic.get("AssociatePublicIpAddress") is False:
+        instance.placement_group = placement
+        instance.adapters = sum(it.get("InterfaceType", "").startswith("efa") for it in interfaces)
+        # moto leaves these out, and a policy may depend on them.
+        instance.nics[0].add_tags(convert_tag_spec(spec.get("TagSpecifications", [])).get("network-interface", {}))
+        if nic.get("AssociatePublicIpAddress") is False or len(interfaces) > 1:
             instance.nics[0].public_ip, instance.nics[0].public_ip_auto_assign = None, False
         if spot and SpotRequest(ec2, spec, instance).type == "one-time":
             instance.instance_initiated_shutdown_behavior = "terminate"

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import threading
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,6 +73,12 @@ class Node:
         with contextlib.suppress(FileNotFoundError, ValueError):
             return int((self.folder / "pid").read_text())
         return None
+
+    def add_address(self, address: str) -> None:
+        """Waits for the node to have a network of its own."""
+        while not self.pid():
+            time.sleep(0.02)
+        subprocess.run(["nsenter", "-t", str(self.pid()), "--net", "ip", "address", "replace", address, "dev", "lo"], check=True)
 
     def kill(self) -> None:
         if self.starter:

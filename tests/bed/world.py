@@ -38,6 +38,7 @@ class World:
         self.born: dict[str, float] = {}
         self.due: dict[str, tuple[float, str]] = {}  # the next state of instances in transition
         self.addresses: dict[str, list[str]] = {}
+        self.placements: dict[str, Json] = {}
         self.tokens: dict[Any, Any] = {}
         self.calls: list[Json] = []
         self.errors: list[str] = []  # what the bed could not honour; any fails the test
@@ -60,6 +61,12 @@ class World:
     def groups(self) -> list[Any]:
         return [group for ec2 in self.backends.values() for vpc in ec2.groups.values() for group in vpc.values()]
 
+    def placed_in(self, group: str) -> list[Instance]:
+        return [it for it in self.instances() if it.placement_group == group and it.state != "terminated"]
+
+    def elastic_addresses(self) -> list[Any]:
+        return [address for ec2 in self.backends.values() for address in ec2.addresses]
+
     def spot_requests(self) -> list[Any]:
         return [request for ec2 in self.backends.values() for request in ec2.spot_instance_requests.values()]
 
@@ -69,6 +76,7 @@ class World:
         if gpus and self.fault("missing-gpu", node=node.number):
             gpus[-1] = "missing"
         (node.seed / "gpus").write_text("\n".join(gpus))
+        (node.seed / "adapters").write_text(str(instance.adapters))
         return node
 
     def boot(self, instance: Instance) -> None:
@@ -136,6 +144,9 @@ class World:
                     self.shut_down(instance, True, "Server.InsufficientInstanceCapacity")
                 elif instance.state == "running":
                     routes |= dict.fromkeys(self.addresses[instance.id], instance.private_ip)
+        for address in self.elastic_addresses():
+            if address.instance and address.instance.state == "terminated":
+                address.instance = address.eni = address.association_id = None
         for request in self.spot_requests():
             request.refresh()
         if routes:

@@ -56,7 +56,7 @@ fn a_missing_gpu_or_driver_is_not_ready() {
     bed.fails(
         "start lab -i g6.12xlarge",
         1,
-        &["node001 failed at \"set-up\"", "shows 3 GPU(s), but this node should have 4"],
+        &["node001 failed at \"GPU check\"", "shows 3 GPU(s), but this node should have 4"],
     );
     bed.assert_clean();
 

@@ -12,7 +12,7 @@ fn a_silent_a_gpu_less_and_a_dying_node_are_each_replaced_while_the_others_go_on
     bed.fault("die-pending", json!({ "node": 3 }));
     let run = bed.ok("start lab -s 5").says(&[
         "node001 did not let gcluster in by SSH within 30s",
-        "node002 failed at \"set-up\"",
+        "node002 failed at \"GPU check\"",
         "Server.InsufficientInstanceCapacity",
     ]);
     assert_eq!(run.stderr.matches("; replacing it").count(), 3);

@@ -138,7 +138,7 @@ impl Attempt<'_> {
             plugins: plugins.iter().map(|plugin| plugin.name.as_str()).collect(),
             notes,
         };
-        site.survey().warnings.iter().for_each(ui::warn);
+        site.survey().warnings(plugins).iter().for_each(ui::warn);
         if args.dry_run {
             return if globals.json { ui::json(&plan.to_json()) } else { ui::result(plan.to_text()) };
         }

@@ -92,13 +92,16 @@ pub struct Args {
     #[arg(long, conflicts_with = "public_ips", help_heading = OVERRIDES)]
     no_public_ips: bool,
 
-    // These two ask for what gcluster does anyway; the other three are refused.
-    #[arg(short = 'q', long, hide = true)]
+    /// Add the sge plugin
+    #[arg(short = 'Q', long, help_heading = OVERRIDES)]
+    enable_queue: bool,
+    /// Leave the sge plugin out
+    #[arg(short = 'q', long, conflicts_with = "enable_queue", help_heading = OVERRIDES)]
     disable_queue: bool,
+
+    // The first asks for what gcluster does anyway; the other two are refused.
     #[arg(short = 'p', long, hide = true)]
     no_dns_prefix: bool,
-    #[arg(short = 'Q', long, hide = true)]
-    enable_queue: bool,
     #[arg(short = 'P', long, hide = true)]
     dns_prefix: bool,
     #[arg(short = 'V', long, hide = true)]
@@ -112,10 +115,6 @@ const OVERRIDES: &str = "Instead of the template's values";
 
 impl Args {
     pub fn layer(&self, globals: &Globals) -> Result<Layer> {
-        if self.enable_queue {
-            return Err(unbuilt("Grid Engine (--enable-queue)")
-                .hint("remove -Q; the `mpi` and `spark` plugins run jobs"));
-        }
         if self.dns_prefix {
             return Err(unbuilt("--dns-prefix").hint("remove -P; nodes are called master, node001 and so on"));
         }
@@ -147,6 +146,14 @@ impl Args {
             }),
             ..globals.layer()
         })
+    }
+
+    pub fn choose_queue(&self, plugins: &mut Vec<String>) {
+        const QUEUE: &str = "sge";
+        plugins.retain(|name| name != QUEUE || !self.disable_queue);
+        if self.enable_queue && !plugins.iter().any(|name| name == QUEUE) {
+            plugins.push(QUEUE.to_owned());
+        }
     }
 
     pub fn user_data(&self) -> Result<Vec<String>> {

@@ -82,6 +82,7 @@ fn wanted(globals: &Globals, config: &Config, args: &Args, template_name: &str) 
     names::check_cluster(name)?;
     let mut template = lineage.resolve(&args.layer(globals)?)?;
     args.limits.apply(&mut template);
+    args.choose_queue(&mut template.plugins);
     if let Some(text) = &args.description {
         template.tags.0.insert("Description".into(), text.clone());
         template.tags = Tags::try_from(template.tags.0).map_err(Error::usage)?;
@@ -90,7 +91,7 @@ fn wanted(globals: &Globals, config: &Config, args: &Args, template_name: &str) 
         Some(path) => KeySource::File(std::path::absolute(path).context("cannot find the key")?),
         None => config.key_of(&template)?,
     };
-    let plugins = plugin::load_all(config, &template.plugins, &|error| lineage.at("plugins", error))?;
+    let plugins = plugin::load_all(config, &template, &|error| lineage.at("plugins", error))?;
     let mut record = Record::new(name, globals.place_of(config, &template), template_name, template, key);
     (record.plugins, record.user_data) = (plugins, args.user_data()?);
     Ok(record)

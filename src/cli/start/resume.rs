@@ -123,6 +123,14 @@ impl Attempt<'_> {
             return record;
         }
         if self.config.path.is_some() {
+            for old in
+                record.plugins.iter().filter(|old| !wanted.plugins.iter().any(|it| it.name == old.name))
+            {
+                ui::warn(format!(
+                    "the template does not list the plugin {}, so {name} no longer runs it; what it installed stays",
+                    old.name
+                ));
+            }
             record.plugins.clone_from(&wanted.plugins);
             template.plugins.clone_from(&wanted.template.plugins);
             template.ssh_from.clone_from(&wanted.template.ssh_from);

@@ -1,62 +1,25 @@
 # shellcheck shell=bash
 # Helpers for gcluster's own scripts and for plugins: source "$GCLUSTER_LIB".
 
+# shellcheck source=src/node/scripts/lib-packages.sh
+source "${BASH_SOURCE[0]%/*}/lib-packages.sh"
+# shellcheck source=src/node/scripts/lib-sharing.sh
+source "${BASH_SOURCE[0]%/*}/lib-sharing.sh"
+# shellcheck source=src/node/scripts/lib-transfer.sh
+source "${BASH_SOURCE[0]%/*}/lib-transfer.sh"
+
 gcluster_fail() {
     printf '%s\n' "$@" >&2
     exit 1
 }
 
-# Prints apt or dnf.
-gcluster_package_manager() {
-    local family
-    # shellcheck disable=SC1091
-    family=$(source /etc/os-release && echo "${ID-} ${ID_LIKE-}")
-    case " $family " in
-    *" debian "* | *" ubuntu "*) echo apt ;;
-    *" amzn "* | *" fedora "* | *" rhel "*) echo dnf ;;
-    *) gcluster_fail "gcluster can install packages on Debian, Ubuntu and Amazon Linux, but this is: $family" ;;
-    esac
-}
+# gcluster_warn TEXT: shows one line to the user, even though the script goes on.
+gcluster_warn() { echo "@gcluster warning=${1//$'\n'/ }"; }
 
-# gcluster_install PACKAGE...: a name written apt:NAME or dnf:NAME is for that package manager only.
-gcluster_install() {
-    local manager word packages=()
-    manager=$(gcluster_package_manager) || exit
-    for word; do
-        case $word in
-        "$manager":*) packages+=("${word#*:}") ;;
-        apt:* | dnf:*) ;;
-        *) packages+=("$word") ;;
-        esac
-    done
-    ((${#packages[@]})) || return 0
-    echo "installing ${packages[*]}"
-    # cloud-init may still be choosing the mirror. Its verdict on the boot is not our concern.
-    if [[ -d /run/cloud-init ]]; then timeout 600 cloud-init status --wait &>/dev/null || true; fi
-    if [[ $manager == dnf ]]; then
-        _gcluster_patiently dnf install -y -q "${packages[@]}"
-        return
-    fi
-    local apt=(env DEBIAN_FRONTEND=noninteractive NEEDRESTART_MODE=l apt-get -q -o Acquire::Retries=3)
-    # One broken repository must not block packages from the others.
-    [[ -e /run/gcluster-apt-updated ]] || _gcluster_patiently "${apt[@]}" update || true
-    _gcluster_patiently "${apt[@]}" install -y --no-install-recommends -o Dpkg::Options::=--force-confold "${packages[@]}" || return
-    touch /run/gcluster-apt-updated
-}
-
-# Runs a package command again for as long as first-boot updates hold a lock, up to ten minutes.
-_gcluster_patiently() {
-    local output deadline=$((SECONDS + 600))
-    output=$(mktemp)
-    until (set -o pipefail && LC_ALL=C "$@" 2>&1 | tee "$output"); do
-        if ((SECONDS > deadline)) || ! grep -qE 'Could not get lock|Unable to (acquire|lock)|transaction lock' "$output"; then
-            rm -f "$output"
-            return 1
-        fi
-        echo "waiting for another package manager to finish"
-        sleep 3
-    done
-    rm -f "$output"
+# Ends the script. gcluster reboots the node, and runs the script again.
+gcluster_reboot() {
+    echo "@gcluster reboot=true"
+    exit 0
 }
 
 # gcluster_write FILE [MODE] <CONTENT: replaces FILE in one step. Sets gcluster_changed if it differed.
@@ -90,14 +53,54 @@ gcluster_block() {
     fi
 }
 
-# gcluster_service NAME <UNIT: installs and starts a service, and restarts it only after a change.
+# gcluster_service NAME <UNIT: installs a service, and starts it as gcluster_start does.
 gcluster_service() {
     gcluster_write "/etc/systemd/system/$1.service"
-    systemctl enable --quiet "$1"
+    gcluster_start "$1"
+}
+
+# gcluster_start SERVICE: starts it now and at each boot, and restarts it only after a change.
+gcluster_start() {
+    [[ ! ${gcluster_changed-} ]] || systemctl daemon-reload
+    # Enabling a packaged service again takes seconds.
+    systemctl is-enabled --quiet "$1" 2>/dev/null || systemctl enable --quiet "$1"
     if [[ ${gcluster_changed-} ]]; then systemctl restart "$1"; else systemctl start "$1"; fi
 }
 
 # Prints this node's network, such as 172.31.0.0/20.
 gcluster_subnet() {
     ip -o -4 route show scope link src "$GCLUSTER_NODE_IP" | awk '$1 ~ "/" && !seen++ { print $1 }'
+}
+
+# gcluster_environment NAME VARIABLE=VALUE...: sets them in everyone's login and other shells.
+gcluster_environment() {
+    printf '%s\n' "${@:2}" | gcluster_block /etc/environment "$1"
+}
+
+# gcluster_path NAME FOLDER: puts FOLDER first on everyone's PATH, in login and other shells.
+gcluster_path() {
+    local added usual
+    gcluster_write "/etc/gcluster/path.d/$1" <<<"$2"
+    added=$(cat /etc/gcluster/path.d/* | paste -sd:)
+    usual=$(sed -nE '/^# BEGIN gcluster path/,/^# END/d; s/^PATH="?([^"]*)"?$/\1/p' /etc/environment 2>/dev/null) || true
+    gcluster_environment path "PATH=$added:${usual:-/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin}"
+    # Debian's /etc/profile starts PATH afresh.
+    gcluster_write /etc/profile.d/zz-gcluster-path.sh <<<"case \$PATH in '$added':*) ;; *) export PATH='$added':\$PATH ;; esac"
+}
+
+# gcluster_publish NAME NODE PORT [PATH]: lets `gcluster forward NAME` reach a port on a node's loopback.
+gcluster_publish() {
+    (gcluster_write "/etc/gcluster/services/$1" 600 <<<"$2 $3 ${4-/}")
+}
+
+# gcluster_await SECONDS COMMAND...: tries until it works, and then shows only its last complaint.
+gcluster_await() {
+    local said deadline=$((SECONDS + $1))
+    until said=$("${@:2}" 2>&1); do
+        if ((SECONDS >= deadline)); then
+            printf '%s\n' "$said" >&2
+            return 1
+        fi
+        sleep 0.3
+    done
 }

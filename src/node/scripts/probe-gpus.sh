@@ -1,20 +1,42 @@
 #!/bin/bash
-# Fails unless the driver answers and shows every GPU that this node is paid for.
-set -euo pipefail
-# shellcheck source=src/node/scripts/lib.sh
-source "${0%/*}/lib.sh"
+# Reports what the driver and the kernel say of the GPUs. It changes nothing, and gcluster is the judge.
+set -uo pipefail
 gpus=0
 # shellcheck disable=SC1091
 source /etc/gcluster/node
 ((gpus > 0)) || exit 0
+if ! command -v nvidia-smi >/dev/null; then
+    echo "@gcluster smi_status=missing"
+    exit 0
+fi
 
-command -v nvidia-smi >/dev/null ||
-    gcluster_fail "there is no NVIDIA driver; use image = \"deep-learning\", or install one in a plugin's install phase"
-listing=$(timeout 120 nvidia-smi --query-gpu=index,name,uuid --format=csv,noheader 2>&1) ||
-    gcluster_fail "$listing" "nvidia-smi failed with status $?; this node should have $gpus GPU(s)"
-echo "$listing"
-found=$(grep -cE '^[0-9]+, ' <<<"$listing") || true
-((found == gpus)) || gcluster_fail "nvidia-smi shows $found GPU(s), but this node should have $gpus"
+report() { echo "@gcluster $1=$(head -c 32000 | base64 -w 0)"; }
+# A process that is stuck in the driver cannot be killed, so it must not hold a pipe that is waited on.
+query() {
+    local output status
+    output=$(mktemp)
+    timeout -k 2 "$1" nvidia-smi --format=csv,noheader,nounits "--query-gpu=index,$2" &>"$output"
+    status=$?
+    cat "$output"
+    rm -f "$output"
+    return $status
+}
+
+# Without persistence mode, the first call on eight GPUs can take most of a minute.
+listing=$(query 90 "uuid,name,pci.bus_id,driver_version,memory.total,memory.used,utilization.gpu,temperature.gpu,\
+ecc.errors.uncorrected.volatile.total,retired_pages.pending")
+status=$?
+echo "@gcluster smi_status=$status"
+report smi <<<"$listing"
+# Apart, since an older driver refuses the whole query for one field that it does not know.
+((status != 0)) || query 60 remapped_rows.failure,remapped_rows.pending | report remaps
+# The journal keeps what has left the kernel's ring buffer. One line is enough for each GPU and code.
+{ dmesg; journalctl --dmesg --quiet --output cat; } 2>/dev/null |
+    grep -oE 'NVRM: Xid \([^)]*\): [0-9]+,' | sort -u | report xids
+
 files=(/dev/nvidia[0-9]*)
-[[ -c ${files[0]} && ${#files[@]} -ge $gpus && -c /dev/nvidiactl ]] || gcluster_fail "a GPU has no device file in /dev"
-[[ -c /dev/nvidia-uvm ]] || gcluster_fail "the nvidia-uvm module is not loaded, so CUDA would not work"
+if [[ ! -c ${files[0]} || ${#files[@]} -lt $gpus || ! -c /dev/nvidiactl ]]; then
+    echo "@gcluster devices=a GPU has no device file in /dev"
+elif [[ ! -c /dev/nvidia-uvm ]]; then
+    echo "@gcluster devices=the nvidia-uvm module is not loaded, so CUDA would not work"
+fi

@@ -95,11 +95,7 @@ name_node
 make_user
 install_boot_service
 "$here/scratch"
-if ((GCLUSTER_GPUS > 0)) && ! command -v nvidia-smi >/dev/null; then
-    echo "@gcluster lacks_driver=true"
-else
-    "$here/devices"
-    "$here/probe-gpus"
-fi
+"$here/devices"
+"$here/probe-gpus"
 await_lasting_key
 report

@@ -1,10 +1,11 @@
 //! Instance types, as the API describes them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use aws_sdk_ec2::types::{Filter, InstanceTypeInfo, LocationType};
+use aws_sdk_ec2::types::{Filter, InstanceTypeInfo, LocationType, PlacementGroupStrategy};
 
-use super::{Ec2, MOST_FILTER_VALUES, filter};
+use super::{Ec2, MOST_FILTER_VALUES, fabric, filter};
 use crate::config::values::{Gpus, InstanceType};
 use crate::error::{Error, Result, nearest};
 use crate::provider::GpuSet;
@@ -23,6 +24,8 @@ pub struct MachineType {
     pub fractional: bool,
     pub spot: bool,
     pub can_optimize_ebs: bool,
+    pub efa_cards: Range<u32>,
+    pub can_be_placed: bool,
     modern: bool,
 }
 
@@ -51,6 +54,10 @@ impl MachineType {
             fractional: nvidia.is_some_and(|gpu| gpu.count() == Some(0)),
             spot: info.supported_usage_classes().iter().any(|class| class.as_str() == "spot"),
             can_optimize_ebs: ebs.is_none_or(|support| support.as_str() != "unsupported"),
+            efa_cards: info.network_info().map_or(0..0, fabric::efa_cards),
+            can_be_placed: info.placement_group_info().is_some_and(|placement| {
+                placement.supported_strategies().contains(&PlacementGroupStrategy::Cluster)
+            }),
             modern: info.current_generation() == Some(true)
                 && info.hypervisor().is_some_and(|h| h.as_str() == "nitro"),
         }

@@ -7,7 +7,7 @@ use tokio::time::{Duration, Instant, sleep};
 use super::errors::code;
 use super::inventory::of_cluster;
 use super::{CONSISTENCY_LAG, Ec2, caller, filter, labels_of, once_visible, tag_specification};
-use crate::config::values::{Port, Protocol, Source};
+use crate::config::values::{GroupId, Port, Protocol, Source};
 use crate::error::{Error, Result};
 use crate::provider::labels::{self, Labels};
 use crate::state;
@@ -145,6 +145,38 @@ impl Ec2 {
             (exclusive || ours.contains(&rule.description)) && !wanted.iter().any(|it| it.is_like(rule))
         };
         self.revoke(&group.id, &existing.iter().filter(is_stale).collect::<Vec<_>>()).await
+    }
+
+    /// EFA's packets are not IP, so the usual rule that lets everything out does not cover them.
+    pub(super) async fn open_egress_to_members(&self, group: &Group) -> Result<()> {
+        let members = UserIdGroupPair::builder().group_id(&group.id).build();
+        let members = IpPermission::builder().ip_protocol("-1").user_id_group_pairs(members).build();
+        let request =
+            self.client.authorize_security_group_egress().group_id(&group.id).ip_permissions(members);
+        match once_visible(|| request.clone().send()).await {
+            Err(error) if code(&error) != "InvalidPermission.Duplicate" => {
+                Err(self.failure("ec2:AuthorizeSecurityGroupEgress")(error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails unless the user's own groups are all in this VPC.
+    pub(super) async fn check_groups(&self, vpc: &str, wanted: &[GroupId]) -> Result<()> {
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let request = self.client.describe_security_groups().filters(filter("vpc-id", [vpc]));
+        let found =
+            request.filters(filter("group-id", wanted)).into_paginator().items().send().try_collect().await;
+        let found = found.map_err(self.failure("ec2:DescribeSecurityGroups"))?;
+        match wanted.iter().find(|id| !found.iter().any(|group| group.group_id() == Some(&id.0))) {
+            Some(id) => {
+                Err(Error::usage(format!("the VPC {vpc} in {} has no security group {id}", self.place))
+                    .hint("correct `security_groups`, or set `subnet` to one in that group's VPC"))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Opens SSH to `sources`, and moves this machine's rules if its address has changed.

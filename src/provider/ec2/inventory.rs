@@ -4,7 +4,9 @@ use std::net::{IpAddr, SocketAddr};
 
 use aws_sdk_ec2::types::{Filter, Instance, InstanceLifecycleType, InstanceStateName, Tag, VolumeState};
 
+use super::addresses::ADDRESS;
 use super::errors::code;
+use super::fabric::PLACEMENT_GROUP;
 use super::{Ec2, filter, labels_of};
 use crate::error::{self, Result};
 use crate::provider::{Market, Node, NodeState, Removal, Resource, labels};
@@ -21,21 +23,37 @@ pub fn of_cluster(cluster: Option<&str>) -> Filter {
 }
 
 impl Ec2 {
-    pub(super) async fn instances(&self, cluster: Option<&str>) -> Result<Vec<Node>> {
+    async fn describe(&self, cluster: Option<&str>) -> Result<impl Iterator<Item = Instance>> {
         let pages = self.client.describe_instances().filters(of_cluster(cluster)).into_paginator();
         let reservations =
             pages.items().send().try_collect().await.map_err(self.failure("ec2:DescribeInstances"))?;
-        Ok(reservations.iter().flat_map(|reservation| reservation.instances()).map(node).collect())
+        Ok(reservations.into_iter().flat_map(|reservation| reservation.instances.unwrap_or_default()))
+    }
+
+    pub(super) async fn instances(&self, cluster: Option<&str>) -> Result<Vec<Node>> {
+        Ok(self.describe(cluster).await?.map(|instance| node(&instance)).collect())
+    }
+
+    /// Each node, with the id of the interface that has its private address.
+    pub(super) async fn first_interfaces(&self, cluster: &str) -> Result<Vec<(Node, Option<String>)>> {
+        let first = |instance: &Instance| {
+            let mut interfaces = instance.network_interfaces().iter();
+            let first = interfaces.find(|it| it.private_ip_address() == instance.private_ip_address())?;
+            first.network_interface_id.clone()
+        };
+        Ok(self.describe(Some(cluster)).await?.map(|instance| (node(&instance), first(&instance))).collect())
     }
 
     pub(super) async fn other_resources(&self, cluster: Option<&str>) -> Result<Vec<Resource>> {
         let requests = self.client.describe_spot_instance_requests().filters(of_cluster(cluster));
         let groups = self.client.describe_security_groups().filters(of_cluster(cluster));
         let disks = self.client.describe_volumes().filters(of_cluster(cluster));
-        let (requests, groups, disks) = tokio::join!(
+        let (requests, groups, disks, addresses, placements) = tokio::join!(
             requests.into_paginator().items().send().try_collect(),
             groups.into_paginator().items().send().try_collect(),
             disks.into_paginator().items().send().try_collect(),
+            self.addresses(cluster),
+            self.placement_groups(cluster),
         );
         let resource = |kind, id: Option<&str>, tags: &[Tag]| Resource {
             launches_nodes: kind == SPOT_REQUEST,
@@ -64,7 +82,7 @@ impl Ec2 {
                 found.push(resource);
             }
         }
-        Ok(found)
+        Ok([found, addresses?, placements?].concat())
     }
 
     pub(super) async fn terminate_instances(&self, ids: Vec<String>) -> Result<()> {
@@ -91,6 +109,8 @@ impl Ec2 {
                 request.send().await.map_err(self.failure("ec2:CancelSpotInstanceRequests"))?;
                 Ok(Removal::Done)
             }
+            ADDRESS => self.release_address(id).await,
+            PLACEMENT_GROUP => self.delete_placement(id).await,
             SECURITY_GROUP => match self.client.delete_security_group().group_id(id).send().await {
                 Err(error) if code(&error) == "DependencyViolation" => Ok(Removal::InUse),
                 Err(error) if code(&error) != "InvalidGroup.NotFound" => {

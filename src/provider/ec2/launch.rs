@@ -1,5 +1,6 @@
 //! The paid calls: one `RunInstances` for each rung.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -10,8 +11,8 @@ use aws_sdk_ec2::operation::run_instances::builders::RunInstancesFluentBuilder;
 use aws_sdk_ec2::types::{
     BlockDeviceMapping, EbsBlockDevice, HttpTokensState, IamInstanceProfileSpecification,
     InstanceInterruptionBehavior, InstanceMarketOptionsRequest, InstanceMetadataEndpointState,
-    InstanceMetadataOptionsRequest, InstanceNetworkInterfaceSpecification, MarketType, ResourceType,
-    ShutdownBehavior, SpotInstanceType, SpotMarketOptions, VolumeType,
+    InstanceMetadataOptionsRequest, InstanceNetworkInterfaceSpecification, MarketType, Placement,
+    ResourceType, ShutdownBehavior, SpotInstanceType, SpotMarketOptions, VolumeType,
 };
 use data_encoding::BASE64;
 use serde::{Deserialize, Serialize};
@@ -22,7 +23,7 @@ use super::firewall::Rule;
 use super::images::Ami;
 use super::quota::Quota;
 use super::survey::Ec2Site;
-use super::{CONSISTENCY_LAG, inventory, tag_specification};
+use super::{CONSISTENCY_LAG, fabric, inventory, tag_specification};
 use crate::config::values::{Port, Source};
 use crate::error::{Context, Result};
 use crate::names;
@@ -40,6 +41,8 @@ pub struct Terms {
     pub subnet: String,
     pub disk_gib: u32,
     pub cap: Option<f64>,
+    pub efa_cards: Range<u32>,
+    pub is_placed: bool,
 }
 
 #[async_trait]
@@ -53,8 +56,15 @@ impl Site for Ec2Site {
         let group = self.ec2.create_or_adopt_group(&self.network.vpc, &labels).await?;
         let _ = self.group.set(group.id.clone());
         if group.found.is_none() {
-            let _ = self.made.set(Resource::new(inventory::SECURITY_GROUP, &group.id, labels));
+            self.made.add(Resource::new(inventory::SECURITY_GROUP, &group.id, labels.clone()));
         }
+        if self.template.placement_group {
+            self.made.add(self.ec2.create_or_adopt_placement(&labels).await?);
+        }
+        if self.template.efa {
+            self.ec2.open_egress_to_members(&group).await?;
+        }
+        let _ = self.labels.set(labels);
         let mut rules = Vec::new();
         for port in std::iter::once(&Port::SSH).chain(ports) {
             let mut sources = port.from.map_or_else(|| self.template.ssh_from.clone(), |source| vec![source]);
@@ -70,7 +80,23 @@ impl Site for Ec2Site {
     }
 
     fn made(&self) -> Vec<Resource> {
-        Vec::from_iter(self.made.get().cloned())
+        self.made.list()
+    }
+
+    async fn reserve_addresses(&self, nodes: &[Node], launch: &Launch) -> Result<()> {
+        if self.node_labels(launch)?.get(labels::RENTED_ADDRESS).is_some() {
+            let kept = nodes.iter().filter(|node| node.has_rented_address()).count();
+            self.address_pool(kept + launch.count as usize).await?;
+        }
+        Ok(())
+    }
+
+    async fn assign_addresses(&self, nodes: &[Node]) -> Result<()> {
+        if self.template.efa && self.template.public_ip {
+            self.hand_out_addresses(nodes).await
+        } else {
+            Ok(())
+        }
     }
 
     async fn launch(&self, launch: &Launch) -> Result<Vec<Node>, LaunchError> {
@@ -136,7 +162,7 @@ fn may_have_launched(error: &SdkError<RunInstancesError>) -> bool {
 
 fn patience_with(error: &SdkError<RunInstancesError>) -> Duration {
     match code(error) {
-        "InvalidGroup.NotFound" => GROUP_LAG,
+        "InvalidGroup.NotFound" | "InvalidPlacementGroup.Unknown" => GROUP_LAG,
         // Long enough for a try with renewed credentials.
         "RequestExpired" | "ExpiredToken" => Duration::from_secs(3),
         code if code == "RequestLimitExceeded" || may_have_launched(error) => CONSISTENCY_LAG,
@@ -158,7 +184,7 @@ impl Ec2Site {
     }
 
     fn node_labels(&self, launch: &Launch) -> Result<Labels> {
-        let Terms { disk_gib, cap, .. } = terms(launch)?;
+        let Terms { disk_gib, cap, efa_cards, .. } = terms(launch)?;
         let role = if launch.first == names::MASTER { "-master" } else { "-worker" };
         let labels = self
             .with_user_tags(&launch.labels, role)
@@ -166,18 +192,26 @@ impl Ec2Site {
             .with(labels::DISK, disk_gib);
         let labels =
             cap.into_iter().fold(labels, |labels, cap| labels.with(labels::CAP, labels::from_dollars(cap)));
-        Ok(if self.template.public_ip { labels } else { labels.with(labels::PRIVATE, true) })
+        let labels =
+            if efa_cards.is_empty() { labels } else { labels.with(labels::FABRIC_CARDS, efa_cards.len()) };
+        Ok(match (self.template.public_ip, fabric::has_several(&efa_cards)) {
+            (false, _) => labels.with(labels::PRIVATE, true),
+            (true, true) => labels.with(labels::RENTED_ADDRESS, true),
+            (true, false) => labels,
+        })
     }
 
     pub(super) fn request(&self, launch: &Launch) -> Result<RunInstancesFluentBuilder> {
         let (offer, labels) = (&launch.offer, self.node_labels(launch)?);
-        let Terms { image, subnet, disk_gib, cap } = terms(launch)?;
+        let Terms { image, subnet, disk_gib, cap, efa_cards, is_placed } = terms(launch)?;
+        let users_groups = self.template.security_groups.iter().map(ToString::to_string);
+        let groups: Vec<String> = self.group.get().cloned().into_iter().chain(users_groups).collect();
         let interface = InstanceNetworkInterfaceSpecification::builder()
-            .device_index(0)
             .subnet_id(subnet)
-            .set_groups(self.group.get().map(|group| vec![group.clone()]))
-            .associate_public_ip_address(self.template.public_ip)
+            .set_groups((!groups.is_empty()).then_some(groups))
             .delete_on_termination(true);
+        // A dry run comes before any group is made.
+        let placement = self.labels.get().filter(|_| is_placed).map(fabric::group_name);
         let metadata = InstanceMetadataOptionsRequest::builder()
             .http_endpoint(InstanceMetadataEndpointState::Enabled)
             .http_tokens(HttpTokensState::Required)
@@ -197,7 +231,8 @@ impl Ec2Site {
             .instance_type(offer.instance_type.as_str().into())
             .min_count(launch.least.cast_signed())
             .max_count(launch.count.cast_signed())
-            .network_interfaces(interface.build())
+            .set_network_interfaces(Some(fabric::interfaces(&interface, &efa_cards, self.template.public_ip)))
+            .set_placement(placement.map(|name| Placement::builder().group_name(name).build()))
             .metadata_options(metadata.build())
             .set_iam_instance_profile(profile)
             .set_ebs_optimized(self.template.ebs_optimized)

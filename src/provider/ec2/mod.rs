@@ -1,10 +1,12 @@
 //! Amazon EC2.
 
+mod addresses;
 mod caller;
 mod catalog;
 mod clock;
 mod diagnose;
 mod errors;
+mod fabric;
 mod firewall;
 mod images;
 mod inventory;

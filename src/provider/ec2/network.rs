@@ -38,6 +38,7 @@ impl Ec2 {
         if template.public_ip && first.default_for_az() != Some(true) {
             self.check_route(&vpc, first.subnet_id().unwrap_or_default()).await?;
         }
+        self.check_groups(&vpc, &template.security_groups).await?;
         let subnets =
             usable.iter().filter_map(|subnet| subnet.availability_zone.clone().zip(subnet.subnet_id.clone()));
         Ok(Network { vpc, subnets: subnets.collect() })

@@ -30,11 +30,13 @@ pub fn iam_policy(template: &Template) -> Value {
     };
 
     let mut reads = vec![
+        "ec2:DescribeAddresses",
         "ec2:DescribeAvailabilityZones",
         "ec2:DescribeImages",
         "ec2:DescribeInstanceTypeOfferings",
         "ec2:DescribeInstanceTypes",
         "ec2:DescribeInstances",
+        "ec2:DescribePlacementGroups",
         "ec2:DescribeRegions",
         "ec2:DescribeSecurityGroups",
         "ec2:DescribeSpotInstanceRequests",
@@ -60,14 +62,34 @@ pub fn iam_policy(template: &Template) -> Value {
         used.push("spot-instances-request");
         made.push("spot-instances-request");
     }
+    used.extend(template.placement_group.then_some("placement-group"));
     allow("LaunchFrom", &["ec2:RunInstances"], arns(&used), Value::Null);
     allow("MakeTaggedGroup", &["ec2:CreateSecurityGroup"], arns(&["security-group"]), has_tag("Request"));
     allow("MakeGroupInVpc", &["ec2:CreateSecurityGroup"], arns(&["vpc"]), Value::Null);
     made.push("security-group");
-    let creating = json!({ "StringEquals": { "ec2:CreateAction": ["RunInstances", "CreateSecurityGroup"] } });
+    let (mut makers, mut changes) = (vec!["RunInstances", "CreateSecurityGroup"], Vec::new());
+    if template.placement_group {
+        allow(
+            "MakeTaggedPlacement",
+            &["ec2:CreatePlacementGroup"],
+            arns(&["placement-group"]),
+            has_tag("Request"),
+        );
+        made.push("placement-group");
+        makers.push("CreatePlacementGroup");
+        changes.push("ec2:DeletePlacementGroup");
+    }
+    changes.extend(template.efa.then_some("ec2:AuthorizeSecurityGroupEgress"));
+    if template.efa && template.public_ip {
+        allow("RentTaggedAddress", &["ec2:AllocateAddress"], arns(&["elastic-ip"]), has_tag("Request"));
+        made.push("elastic-ip");
+        makers.push("AllocateAddress");
+        changes.extend(["ec2:AssociateAddress", "ec2:ReleaseAddress"]);
+    }
+    let creating = json!({ "StringEquals": { "ec2:CreateAction": makers } });
     allow("TagWhenMaking", &["ec2:CreateTags"], arns(&made), creating);
 
-    let mut changes = vec![
+    changes.extend([
         "ec2:AuthorizeSecurityGroupIngress",
         "ec2:CreateTags",
         "ec2:DeleteSecurityGroup",
@@ -77,7 +99,7 @@ pub fn iam_policy(template: &Template) -> Value {
         "ec2:StartInstances",
         "ec2:StopInstances",
         "ec2:TerminateInstances",
-    ];
+    ]);
     changes.extend(uses_spot.then_some("ec2:CancelSpotInstanceRequests"));
     allow("ChangeTagged", &changes, arns(&made), has_tag("Resource"));
 

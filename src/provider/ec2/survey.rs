@@ -1,7 +1,7 @@
 //! The free checks before a launch, which end in a list of offers.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use futures::future::try_join_all;
 use ipnet::IpNet;
@@ -13,12 +13,13 @@ use super::launch::Terms;
 use super::network::Network;
 use super::prices::ADDRESS_PRICE;
 use super::quota::Quota;
-use super::{Ec2, caller};
+use super::{Ec2, caller, fabric};
 use crate::config::values::{Gpus, MarketChoice, Source};
 use crate::config::{Machines, Pool, Template};
 use crate::error::{Error, Result};
 use crate::money::Prices;
 use crate::money::spot;
+use crate::provider::labels::Labels;
 use crate::provider::{Market, Offer, Resource, Survey};
 
 /// How many types gcluster tries when it chooses them itself.
@@ -37,13 +38,38 @@ pub struct Ec2Site {
     pub network: Network,
     pub caller: Option<IpNet>,
     pub group: OnceLock<String>,
-    pub made: OnceLock<Resource>,
+    /// For what the nodes share.
+    pub labels: OnceLock<Labels>,
+    pub made: Made,
+}
+
+/// What a listing may not show yet.
+#[derive(Default)]
+pub struct Made(Mutex<Vec<Resource>>);
+
+impl Made {
+    fn change<T>(&self, change: impl FnOnce(&mut Vec<Resource>) -> T) -> T {
+        change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub fn add(&self, resource: Resource) {
+        self.change(|made| made.push(resource));
+    }
+
+    pub fn forget(&self, id: &str) {
+        self.change(|made| made.retain(|resource| resource.id != id));
+    }
+
+    pub fn list(&self) -> Vec<Resource> {
+        self.change(|made| made.clone())
+    }
 }
 
 struct PoolFacts {
     pool: Pool,
     types: Vec<MachineType>,
     image: Ami,
+    with_efa: bool,
 }
 
 /// Today's spot price of each type in each usable zone that sells it; none if it is not on spot.
@@ -68,9 +94,15 @@ impl Ec2Site {
         let (images, shelf) =
             tokio::try_join!(ec2.images(&pools, architecture), ec2.shelf(&names, &network))?;
 
+        let has_gpus =
+            |types: &[Vec<MachineType>]| types.iter().flatten().any(|machine| machine.gpus.count > 0);
+        let (workers, master) = types.split_at(types.len() - 1);
+        let master_runs_jobs = template.master_runs_jobs(has_gpus(master), has_gpus(workers));
         let mut facts = Vec::new();
         for ((pool, mut types), image) in pools.into_iter().zip(types).zip(images) {
             check(template, &pool, &types, &image)?;
+            let with_efa = template.efa && (master_runs_jobs || !pool.is_master());
+            fabric::keep_able(template, &pool, with_efa, &mut types)?;
             let all = type_names(&types).join(", ");
             types.retain(|machine| shelf.contains_key(&machine.name));
             if types.is_empty() {
@@ -83,7 +115,7 @@ impl Ec2Site {
                     shelf[&machine.name].values().flatten().copied().reduce(f64::min)
                 });
             }
-            facts.push(PoolFacts { pool, types, image });
+            facts.push(PoolFacts { pool, types, image, with_efa });
         }
 
         let priced = facts.iter().filter(|facts| facts.pool.machines.market != MarketChoice::Spot);
@@ -97,14 +129,20 @@ impl Ec2Site {
             survey.offers.push(offers(template, facts, &shelf, &prices, &network)?);
             let image = &facts.pool.machines.image.0;
             if images::lacks_driver(image) && facts.types.iter().any(|machine| machine.gpus.count > 0) {
-                survey.warnings.push(format!(
-                    "the image \"{image}\" has no NVIDIA driver; the GPU check fails unless a plugin installs one"
-                ));
+                survey.images_without_driver.insert(image.clone());
             }
         }
-        survey.warnings.dedup();
-        let (group, made) = (OnceLock::new(), OnceLock::new());
-        let mut site = Self { ec2, template: template.clone(), survey, network, caller, group, made };
+        let has_several_cards = |facts: &PoolFacts| {
+            facts.with_efa && facts.types.iter().any(|it| fabric::has_several(&it.efa_cards))
+        };
+        if template.public_ip && facts.iter().any(has_several_cards) {
+            survey.notes.push(format!(
+                "Nodes with several network cards get an Elastic IP address. If a node powers itself off, its \
+                 address bills ${ADDRESS_PRICE} an hour until you run `stop`, `start` or `terminate`."
+            ));
+        }
+        let (group, labels, made) = (OnceLock::new(), OnceLock::new(), Made::default());
+        let mut site = Self { ec2, template: template.clone(), survey, network, caller, group, labels, made };
         let admitted: Vec<String> =
             site.networks(&template.ssh_from).iter().map(ToString::to_string).collect();
         site.survey.notes.push(format!("SSH is open to {}.", admitted.join(", ")));
@@ -332,7 +370,9 @@ fn offers(
                         image: image.clone(),
                         subnet: network.subnets[zone].clone(),
                         disk_gib,
-                        cap
+                        cap,
+                        efa_cards: if facts.with_efa { machine.efa_cards.clone() } else { 0..0 },
+                        is_placed: fabric::is_placed(template, &facts.pool),
                     }),
                 }
             };

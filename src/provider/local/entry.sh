@@ -1,6 +1,8 @@
 #!/bin/bash
 # A container's first process: it does what cloud-init would, then becomes systemd.
 set -euo pipefail
+# Docker would start a failure again for ever, so it ends as a power-off does.
+trap 'echo "the container could not boot" >&2; exit 0' EXIT
 
 # systemd needs a cgroup tree that it can write. This one holds only the container.
 umount --recursive /sys/fs/cgroup

@@ -14,4 +14,8 @@ RUN export DEBIAN_FRONTEND=noninteractive \
         sys-kernel-config.mount sys-kernel-debug.mount sys-kernel-tracing.mount \
         sys-fs-fuse-connections.mount dev-hugepages.mount proc-sys-fs-binfmt_misc.automount tmp.mount \
         apt-daily.timer apt-daily-upgrade.timer
+# A reboot ends the container as a failure, which Docker starts again. A power-off ends it for good.
+RUN mkdir /etc/systemd/system/systemd-reboot.service.d \
+    && printf '[Unit]\nSuccessAction=exit-force\nSuccessActionExitStatus=133\n' \
+        >/etc/systemd/system/systemd-reboot.service.d/container.conf
 STOPSIGNAL SIGRTMIN+3

@@ -22,8 +22,7 @@ pub struct LocalSite {
     survey: Survey,
     base: String,
     image: OnceCell<String>,
-    /// The home folder that the nodes share, if they do.
-    home: Option<String>,
+    share_home: bool,
     real_gpus: usize,
 }
 
@@ -72,8 +71,16 @@ impl LocalSite {
         if !template.ports.is_empty() {
             survey.notes.push("`ports` are not published: a local cluster has only SSH, on loopback.".into());
         }
-        let home = template.share_home.then(|| format!("/home/{}", template.user));
-        Ok(Self { survey, base, image: OnceCell::new(), home, real_gpus: real.len() })
+        if template.efa {
+            survey.notes.push("Containers have no EFA, so `efa` has no effect.".into());
+        }
+        Ok(Self {
+            survey,
+            base,
+            image: OnceCell::new(),
+            share_home: template.share_home,
+            real_gpus: real.len(),
+        })
     }
 
     async fn image(&self) -> Result<&String> {
@@ -90,18 +97,19 @@ impl LocalSite {
             .args([format!("--name=gcluster.{cluster}.{node}"), format!("--hostname={node}")])
             .args([format!("--network={}", network_name(cluster))])
             .args(["--tmpfs=/run", "--tmpfs=/run/lock", "--shm-size=1g", "--cgroupns=private"])
+            .args(["--restart=on-failure"])
             // For the mounts in the entry script, which drops the capability before systemd starts.
             .args(["--cap-add=SYS_ADMIN", "--security-opt=apparmor=unconfined"])
             .labels(&launch.labels.clone().with(labels::FIRST_NODE, number))
             .variable("GCLUSTER_BOOT_KEY", &launch.boot.host_key.private_openssh())
             .variable("GCLUSTER_INSTANCE", &launch.token)
             .variable("GCLUSTER_BOOT_SCRIPT", &boot_script.join("\n"));
-        if let Some(home) = &self.home {
+        if self.share_home {
             // If a `terminate` has just removed the volume, Docker makes it again, and it must be findable.
             let kept = [labels::CLUSTER, labels::OWNER, labels::RUN]
                 .map(|key| format!("volume-label={key}={}", launch.labels.get(key).unwrap_or_default()));
             run = run.args([format!(
-                "--mount=type=volume,source={},target={home},{}",
+                "--mount=type=volume,source={},target=/home,{}",
                 home_name(cluster),
                 kept.join(",")
             )]);
@@ -135,7 +143,7 @@ impl Site for LocalSite {
     async fn prepare(&self, labels: &Labels, _ports: &[Port], _exclusive: bool) -> Result<()> {
         let cluster = labels.get(labels::CLUSTER).unwrap_or_default();
         create_or_adopt("network", &network_name(cluster), labels).await?;
-        if self.home.is_some() {
+        if self.share_home {
             create_or_adopt("volume", &home_name(cluster), labels).await?;
         }
         Ok(())

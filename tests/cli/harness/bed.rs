@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};
 use std::ops::{Deref, DerefMut};
+use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use super::{ROOT, User, Value, cached, column, eventually, json};
@@ -45,8 +46,7 @@ impl Bed {
         let replies = BufReader::new(child.stdout.take().unwrap());
         let bed = Self { user, process: RefCell::new((child, replies)) };
         // Every test runs under gcluster's own policy, so a call that the policy lacks fails the suite.
-        let widest =
-            "[cluster.any]\nsize = 2\ngpus = 'L4'\nsubnet = 'subnet-1'\ninstance_profile = 'trainer'";
+        let widest = "[cluster.any]\nsize = 2\ngpus = 'L4'\nefa = true\nsubnet = 'subnet-1'\ninstance_profile = 'trainer'";
         bed.write("widest.toml", widest);
         bed.enforce(bed.json("iam-policy --config widest.toml"));
         bed
@@ -118,6 +118,17 @@ impl Bed {
 
     pub fn release(&self) {
         self.ask("release", json!({}));
+    }
+
+    /// Returns its address.
+    pub fn serve_folder(&self, path: &str, folder: &Path) -> String {
+        self.ask("serve", json!({ "path": path, "folder": folder }));
+        format!("{}{path}", Self::SERVER)
+    }
+
+    /// Runs a script at each boot of the node with this place in the order of launch; 0 is every node.
+    pub fn at_boot(&self, node: u32, script: &str) {
+        self.fault("boot-script", json!({ "node": node, "script": script }));
     }
 
     pub fn serve(&self, path: &str, text: &str) {

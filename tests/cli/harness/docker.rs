@@ -3,7 +3,8 @@
 use std::ops::{Deref, DerefMut};
 use std::process::Command;
 
-use super::{User, cached};
+use super::user::Run;
+use super::{User, cached, eventually};
 
 #[track_caller]
 pub fn docker(arguments: &[&str]) -> String {
@@ -30,6 +31,22 @@ impl DockerUser {
             docker(&["context", "inspect", "--format={{.Endpoints.docker.Host}}"]).trim(),
         );
         Self { user, name }
+    }
+
+    pub fn start(&self) -> Run {
+        self.ok(&format!("start {} --local", self.name))
+    }
+
+    /// From the inside, as a user would, and waits until the node is back.
+    pub fn reboot(&self, node: &str) {
+        let container = format!("gcluster.{}.{node}", self.name);
+        let started = || docker(&["inspect", "--format={{.State.StartedAt}}", &container]);
+        let before = started();
+        self.run(&format!("sshnode {node} -- sudo reboot"));
+        eventually("it has rebooted", || started() != before);
+        eventually("it is up", || {
+            self.run(&format!("sshnode {node} -- 'systemctl is-active multi-user.target'")).code == Some(0)
+        });
     }
 
     /// Each of this user's things, as the kind and the id.

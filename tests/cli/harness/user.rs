@@ -111,6 +111,19 @@ impl User {
         self.launch("bash", &["-c".into(), script]).wait()
     }
 
+    /// Runs a script on the master, as the cluster user, and returns what it prints.
+    #[track_caller]
+    pub fn on_master(&self, script: &str) -> String {
+        let script = format!("set -eo pipefail\n{script}");
+        self.ok(&format!("sshmaster -- {}", shlex::try_quote(&script).unwrap())).stdout
+    }
+
+    /// What a plugin's busy probe on the master says.
+    #[track_caller]
+    pub fn probe(&self, plugin: &str) -> String {
+        self.on_master(&format!("sudo /var/lib/gcluster/guard/busy/{plugin} | tail -1")).trim().to_owned()
+    }
+
     #[track_caller]
     pub fn ok(&self, line: &str) -> Run {
         self.run(line).exits(0)
@@ -147,6 +160,12 @@ impl Running {
     pub fn await_stderr(&mut self, piece: &str) {
         eventually(piece, || self.has_ended() || text_of(&self.stderr).contains(piece));
         assert_has(&text_of(&self.stderr), &[piece]);
+    }
+
+    #[track_caller]
+    pub fn await_stdout(&mut self, piece: &str) {
+        eventually(piece, || self.has_ended() || text_of(&self.stdout).contains(piece));
+        assert_has(&text_of(&self.stdout), &[piece]);
     }
 
     /// To the whole process group, as a terminal does.

@@ -1,0 +1,29 @@
+#!/bin/bash
+# Gives each worker the master's environment, unless it already has the same packages.
+set -euo pipefail
+# shellcheck source=src/node/scripts/lib.sh
+source "$GCLUSTER_LIB"
+
+contents=$GCLUSTER_PLUGIN_DIR/contents.sh
+
+copy_from_master() {
+    [[ ! -e /opt/python || -e /opt/python/.gcluster ]] ||
+        gcluster_fail "the image has its own /opt/python, which gcluster will not replace; remove it or the python plugin"
+    echo "copying the environment from the master"
+    rm -rf /opt/python.new /opt/python.old
+    mkdir -p /opt/python.new
+    gcluster_on_master tar --create --directory /opt/python . | tar --extract --directory /opt/python.new
+    touch /opt/python.new/.gcluster
+    [[ ! -e /opt/python ]] || mv /opt/python /opt/python.old
+    mv /opt/python.new /opt/python
+    rm -rf /opt/python.old
+}
+
+if [[ $GCLUSTER_ROLE == worker ]]; then
+    [[ $GCLUSTER_OPT_ENVIRONMENT$GCLUSTER_OPT_VERSION ]] || gcluster_install python3
+    wanted=$(gcluster_on_master "$contents")
+    [[ $("$contents") == "$wanted" ]] || copy_from_master
+fi
+# So that `pip install` works without sudo.
+chown -R "$GCLUSTER_USER:" /opt/python
+gcluster_path python /opt/python/bin

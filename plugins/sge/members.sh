@@ -1,0 +1,35 @@
+#!/bin/bash
+# Makes Grid Engine's hosts exactly the cluster's nodes.
+set -euo pipefail
+# shellcheck source=src/node/scripts/lib.sh
+source "$GCLUSTER_LIB"
+# shellcheck source=plugins/sge/qconf.sh
+source "$GCLUSTER_PLUGIN_DIR/qconf.sh"
+
+hosts=() slots=1
+submitters=$(qconf -ss 2>/dev/null) || true
+known=$(qconf -sel 2>/dev/null) || true
+while read -r node _ runs_jobs gpus cpus _; do
+    grep -qx "$node" <<<"$submitters" || qconf -as "$node"
+    $runs_jobs || continue
+    hosts+=("$node") slots+=",[$node=$((GCLUSTER_OPT_SLOTS_PER_HOST ? GCLUSTER_OPT_SLOTS_PER_HOST : cpus))]"
+    # The node's own daemon may enter it at any moment.
+    qconf -se "$node" &>/dev/null || amend -Ae < <(
+        echo "hostname $node"
+        printf '%s NONE\n' load_scaling complex_values {,x}user_lists {,x}projects usage_scaling report_variables
+    ) || true
+    qconf -mattr exechost complex_values "gpu=$gpus" "$node" >/dev/null
+done <"$GCLUSTER_NODES_FILE"
+
+for node in $known; do
+    [[ " ${hosts[*]} " != *" $node "* ]] || continue
+    # A host cannot be removed while a job is listed on it. Those that may be run again are.
+    qmod -f -rq "*@$node" &>/dev/null || true
+    qstat -u '*' -s r -g t -q "*@$node" | awk 'NR > 2 && $1 ~ /^[0-9]+$/ { print $1 (NF > 9 ? "." $NF : "") }' | sort -u |
+        xargs -r qdel -f || true
+done
+amend -Mhgrp <<<"group_name @allhosts"$'\n'"hostlist ${hosts[*]}"
+amend -Mq < <(qconf -sq all.q | with slots "$slots")
+for node in $known; do
+    [[ " ${hosts[*]} " == *" $node "* ]] || qconf -de "$node" || true
+done

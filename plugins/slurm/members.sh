@@ -1,0 +1,77 @@
+#!/bin/bash
+# Writes the same slurm.conf on every node, and restarts the daemons if it has changed.
+set -euo pipefail
+# shellcheck source=src/node/scripts/lib.sh
+source "$GCLUSTER_LIB"
+
+has_plugin() { compgen -G "/usr/lib/*/slurm-wlm/$1.so" >/dev/null; }
+
+# Slurm 21.08 cannot use cgroup v2, and a container may not filter devices.
+can_fence_jobs() {
+    [[ -e /sys/fs/cgroup/cgroup.controllers ]] && has_plugin cgroup_v2 && ! systemd-detect-virt --quiet --container
+}
+
+settings() {
+    # Memory is not scheduled: a job that named none would otherwise take a node's all.
+    cat <<END
+ClusterName=gcluster
+SlurmctldHost=master($GCLUSTER_MASTER_IP)
+SlurmUser=slurm
+StateSaveLocation=/var/lib/slurm/slurmctld
+SlurmdSpoolDir=/var/lib/slurm/slurmd
+SlurmctldPidFile=/run/slurmctld.pid
+SlurmdPidFile=/run/slurmd.pid
+SlurmctldLogFile=/var/log/slurm/slurmctld.log
+SlurmdLogFile=/var/log/slurm/slurmd.log
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+GresTypes=gpu
+SlurmdParameters=config_overrides
+SlurmdTimeout=120
+ReturnToService=2
+EnforcePartLimits=ALL
+MaxArraySize=100001
+MaxJobCount=200000
+PropagateResourceLimitsExcept=MEMLOCK
+TmpFS=/scratch
+MailProg=/bin/true
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=master
+AccountingStorageTRES=gres/gpu
+JobAcctGatherType=jobacct_gather/linux
+END
+    ! has_plugin mpi_pmix || echo MpiDefault=pmix
+    if can_fence_jobs; then
+        printf '%s\n' ProctrackType=proctrack/cgroup TaskPlugin=task/cgroup
+    else
+        printf '%s\n' ProctrackType=proctrack/linuxproc TaskPlugin=task/none
+    fi
+}
+
+{
+    echo "# Written by gcluster. To change it, set \`settings\` under [plugin.slurm]."
+    # Of two lines for one key, the later is kept.
+    { settings && echo "$GCLUSTER_OPT_SETTINGS"; } | tac |
+        awk -F= 'NF && (tolower($1) ~ /^(node|partition)name$/ || !seen[tolower($1)]++)' | tac
+    # A node that has less memory than this line says is drained.
+    awk '$3 == "true" {
+        printf "NodeName=%s NodeAddr=%s CPUs=%d RealMemory=%d%s\n", $1, $2, $5, $7 * 0.95, $4 ? " Gres=gpu:" $4 : ""
+    }' "$GCLUSTER_NODES_FILE"
+    echo "PartitionName=all Nodes=ALL Default=YES"
+} >/etc/slurm/slurm.conf.next
+gcluster_write /etc/slurm/slurm.conf </etc/slurm/slurm.conf.next
+rm /etc/slurm/slurm.conf.next
+gcluster_write /etc/slurm/cgroup.conf <<<"ConstrainDevices=yes"
+gcluster_write /etc/slurm/gres.conf < <(
+    ((GCLUSTER_GPUS == 0)) || printf '%s\n' /dev/nvidia[0-9]* | sort -V | sed 's/^/Name=gpu File=/'
+)
+# CUDA's own order is by speed, and Slurm's numbers would then mean other GPUs.
+gcluster_environment slurm CUDA_DEVICE_ORDER=PCI_BUS_ID
+
+# `scontrol reconfigure` ends slurmctld when the nodes have changed. Jobs outlive these restarts.
+[[ $GCLUSTER_ROLE != master ]] || gcluster_start slurmctld
+if $GCLUSTER_RUNS_JOBS; then
+    gcluster_start slurmd
+elif systemctl is-enabled --quiet slurmd; then
+    systemctl disable --quiet --now slurmd
+fi

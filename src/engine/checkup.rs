@@ -1,0 +1,65 @@
+//! Asks a running cluster's nodes about their GPUs, over connections that it keeps.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use crate::cluster::Cluster;
+use crate::error::{Error, Result};
+use crate::node::gpus::Health;
+use crate::node::{self, REPORT_MARK, Report};
+use crate::provider::{Node, NodeState, labels};
+use crate::ssh::{Connection, Login, RootShell};
+
+pub struct Checkup {
+    login: Login,
+    /// By node id.
+    shells: BTreeMap<String, RootShell>,
+}
+
+impl Checkup {
+    pub fn new(login: Login) -> Self {
+        Self { login, shells: BTreeMap::new() }
+    }
+
+    /// By node name, the master first. A node that cannot be asked has that as its fault.
+    pub async fn round(&mut self, cluster: &Cluster) -> Vec<(String, Health)> {
+        let mut kept = std::mem::take(&mut self.shells);
+        let nodes: Vec<&Node> = cluster.alive().collect();
+        let outcomes = join_all(nodes.iter().map(|node| self.ask(node, kept.remove(&node.id)))).await;
+        let mut verdicts = Vec::new();
+        for (node, outcome) in nodes.into_iter().zip(outcomes) {
+            let health = outcome.map(|(shell, health)| {
+                self.shells.insert(node.id.clone(), shell);
+                health
+            });
+            let unasked = |error: Error| Health { faults: vec![error.message], ..Health::default() };
+            verdicts.push((node.name(), health.unwrap_or_else(unasked)));
+        }
+        verdicts
+    }
+
+    async fn ask(&self, node: &Node, shell: Option<RootShell>) -> Result<(RootShell, Health)> {
+        let target =
+            node.ssh_target(node.label(labels::LOGIN_USER)).filter(|_| node.state == NodeState::Running);
+        let target = target.ok_or_else(|| Error::failed(format!("it is {}", node.state)))?;
+        let mut shell = match shell {
+            Some(shell) => shell,
+            None => {
+                let connection = Connection::open(&target, &self.login, Duration::from_secs(10)).await;
+                RootShell::open(connection.map_err(|cause| Error::failed(format!("no SSH: {cause}")))?)
+                    .await?
+            }
+        };
+        let mut report = Report::new();
+        let note = |line: &str| {
+            let fact = line.strip_prefix(REPORT_MARK).and_then(|fact| fact.split_once('='));
+            report.extend(fact.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        };
+        match shell.run(&node::probe_gpus(), note).await? {
+            0 => Ok((shell, Health::judge(&report, node.gpus().count))),
+            status => Err(Error::failed(format!("the GPU probe ended with status {status}"))),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+# shellcheck shell=bash
+# The helpers that share the master's folders by NFS. Part of lib.sh.
+
+_gcluster_no_nfs="set share_home = false to do without a shared home"
+
+# Fails in a local container, where Docker shares /home instead.
+gcluster_can_mount() {
+    local capabilities
+    capabilities=$(awk '/^CapBnd/ { print $2 }' /proc/self/status)
+    ((0x$capabilities >> 21 & 1))
+}
+
+# gcluster_share FOLDER: on the master, serves it. On a worker, mounts it, now and at each boot.
+gcluster_share() (
+    gcluster_can_mount || exit 0
+    unset gcluster_changed
+    if [[ $GCLUSTER_ROLE == master ]]; then _gcluster_serve "$1"; else _gcluster_mount "$1"; fi
+)
+
+_gcluster_serve() {
+    local start=start clients
+    # By default, file locks wait for 90 seconds after the server starts.
+    gcluster_write /etc/nfs.conf.d/gcluster.conf <<<$'[nfsd]\ngrace-time=15\nlease-time=15\nthreads=16'
+    [[ ! ${gcluster_changed-} ]] || start=restart
+    command -v exportfs >/dev/null || gcluster_install apt:nfs-kernel-server dnf:nfs-utils ||
+        gcluster_fail "cannot install the NFS server; $_gcluster_no_nfs"
+    grep -qsxF "$1" /etc/gcluster/shared || echo "$1" >>/etc/gcluster/shared
+    clients=$(awk '$1 != "master" { printf " %s(rw,sync,no_subtree_check,no_root_squash)", $2 }' /etc/gcluster/nodes)
+    # A folder with no client after it would be served to everyone.
+    awk -v clients="$clients" 'clients { gsub(/ /, "\\\\040"); print $0 clients }' /etc/gcluster/shared |
+        gcluster_write /etc/exports.d/gcluster.exports
+    systemctl enable --quiet nfs-server
+    systemctl $start nfs-server || gcluster_fail "the NFS server does not start; $_gcluster_no_nfs"
+    exportfs -ra
+}
+
+gcluster_install_nfs_client() {
+    command -v mount.nfs4 >/dev/null || gcluster_install apt:nfs-common dnf:nfs-utils
+}
+
+_gcluster_mount() {
+    local master folder=${1// /\\040}
+    gcluster_install_nfs_client
+    master=$(awk '$1 == "master" { print $2 }' /etc/gcluster/nodes)
+    # hard: while the master reboots, writes wait instead of failing a job.
+    gcluster_block /etc/fstab "$folder" \
+        <<<"$master:$folder $folder nfs4 vers=4.1,hard,_netdev,nofail,x-systemd.mount-timeout=30min,retry=30 0 0"
+    if ! grep -qF " $folder nfs4 " /proc/mounts; then
+        mkdir -p "$1"
+        systemctl daemon-reload
+        timeout 120 mount "$1" || gcluster_fail "cannot mount $1 from the master; $_gcluster_no_nfs"
+    fi
+    timeout 120 ls "$1" >/dev/null || gcluster_fail "$1 is mounted, but the master does not serve it"
+}

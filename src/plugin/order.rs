@@ -1,0 +1,101 @@
+//! From a list of names to plugins, each after those that it depends on.
+
+use super::load::Settings;
+use super::{Plugin, folder};
+use crate::config::values::ProviderKind;
+use crate::config::{Config, Template};
+use crate::error::{Error, Result};
+
+const EFA: &str = "efa";
+
+/// Points an error at the list of names.
+type AtList<'a> = &'a dyn Fn(Error) -> Error;
+
+/// The built-ins, then the config's own.
+pub fn known_names(config: &Config) -> Vec<String> {
+    let built_in = folder::built_in_names();
+    let own = config.file.plugin.keys().filter(|name| !built_in.contains(name)).cloned().collect();
+    [built_in, own].concat()
+}
+
+/// A template's plugins, with the one that its `efa` key brings.
+pub fn load_all(config: &Config, template: &Template, at_list: AtList) -> Result<Vec<Plugin>> {
+    let implied = (template.efa && template.provider != ProviderKind::Local).then(|| EFA.to_owned());
+    load_for(
+        config,
+        template,
+        &implied.into_iter().chain(template.plugins.clone()).collect::<Vec<_>>(),
+        at_list,
+    )
+}
+
+/// The named plugins and all that they require.
+pub fn load_for(
+    config: &Config,
+    template: &Template,
+    names: &[String],
+    at_list: AtList,
+) -> Result<Vec<Plugin>> {
+    if names.iter().any(|name| name == EFA) && !template.efa {
+        let error = Error::usage("the plugin efa needs nodes that were launched with EFA");
+        return Err(at_list(error.hint("set `efa = true` in the template, which also runs the plugin")));
+    }
+    // Options under a misspelt heading would otherwise be ignored without a word.
+    if let Some(name) = config.file.plugin.keys().find(|name| !Settings::of(config, name).names_a_plugin()) {
+        let error = Error::usage(format!(
+            "[plugin.{name}] is not a built-in, and has none of `run`, `path` and `use`"
+        ));
+        return Err(config.source.at(&["plugin", name], error.suggest(name, folder::built_in_names())));
+    }
+    let mut walk =
+        Walk { config, template, at_list, present: Vec::new(), waiting: Vec::new(), ordered: Vec::new() };
+    names.iter().try_for_each(|name| walk.visit(name))?;
+    // Only now is it known which of the plugins that an `after` names are there at all.
+    walk.present = walk.ordered.drain(..).map(|plugin| plugin.name).collect();
+    names.iter().try_for_each(|name| walk.visit(name))?;
+    Ok(walk.ordered)
+}
+
+struct Walk<'a> {
+    config: &'a Config,
+    template: &'a Template,
+    at_list: AtList<'a>,
+    present: Vec<String>,
+    waiting: Vec<String>,
+    ordered: Vec<Plugin>,
+}
+
+impl Walk<'_> {
+    fn visit(&mut self, name: &str) -> Result<()> {
+        if self.ordered.iter().any(|plugin| plugin.name == name) {
+            return Ok(());
+        }
+        if self.waiting.iter().any(|other| other == name) {
+            let message =
+                format!("plugins wait for each other in a circle: {} -> {name}", self.waiting.join(" -> "));
+            return Err(Error::usage(message).hint("remove one from a `requires` or `after` list"));
+        }
+        let settings = Settings::of(self.config, name);
+        if !settings.names_a_plugin() {
+            let required =
+                self.waiting.last().map(|other| format!(", which {other} requires")).unwrap_or_default();
+            let error = Error::usage(format!("there is no plugin `{name}`{required}"));
+            return Err((self.at_list)(error.suggest(name, known_names(self.config))));
+        }
+        let (plugin, mut manifest) = settings.load()?;
+        // A container does not run the template's image.
+        for pool in self.template.pools().iter().filter(|_| self.template.provider != ProviderKind::Local) {
+            let image = &pool.machines.image.0;
+            if let Some(reason) = manifest.unsupported.get(image) {
+                let error = Error::usage(format!("the plugin {name} cannot run on {image}: {reason}"));
+                return Err((self.at_list)(error.hint("choose another `image`, or remove the plugin")));
+            }
+        }
+        manifest.after.retain(|other| self.present.contains(other));
+        self.waiting.push(name.to_owned());
+        manifest.requires.iter().chain(&manifest.after).try_for_each(|other| self.visit(other))?;
+        self.waiting.pop();
+        self.ordered.push(plugin);
+        Ok(())
+    }
+}

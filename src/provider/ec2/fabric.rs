@@ -1,0 +1,143 @@
+//! The fast interconnect: network cards for EFA, and the placement group.
+
+use std::ops::Range;
+
+use aws_sdk_ec2::types::builders::InstanceNetworkInterfaceSpecificationBuilder as Interface;
+use aws_sdk_ec2::types::{
+    InstanceNetworkInterfaceSpecification, NetworkInfo, PlacementStrategy, ResourceType,
+};
+
+use super::catalog::MachineType;
+use super::errors::code;
+use super::inventory::of_cluster;
+use super::{Ec2, filter, labels_of, tag_specification};
+use crate::config::{Pool, Template};
+use crate::error::{Error, Result};
+use crate::provider::labels::{self, Labels};
+use crate::provider::{Removal, Resource};
+
+pub const PLACEMENT_GROUP: &str = "placement group";
+
+/// The indexes of the network cards that take an adapter.
+pub fn efa_cards(network: &NetworkInfo) -> Range<u32> {
+    let count = |number: Option<i32>| number.unwrap_or(1).unsigned_abs();
+    if network.efa_supported() != Some(true) {
+        return 0..0;
+    }
+    let adapters = count(network.efa_info().and_then(|efa| efa.maximum_efa_interfaces()));
+    // Where one card takes none, as on p6-b300, it is the first.
+    let first = u32::from(adapters < count(network.maximum_network_cards()));
+    first..first + adapters
+}
+
+/// Only the first interface has an address, so that a node has one route and one name.
+pub fn interfaces(
+    common: &Interface,
+    cards: &Range<u32>,
+    public_ip: bool,
+) -> Vec<InstanceNetworkInterfaceSpecification> {
+    let first = common
+        .clone()
+        .device_index(0)
+        .set_interface_type(cards.contains(&0).then(|| "efa".to_owned()))
+        .set_associate_public_ip_address((!has_several(cards)).then_some(public_ip));
+    let other = |card: u32| {
+        common.clone().network_card_index(card.cast_signed()).device_index(1).interface_type("efa-only")
+    };
+    std::iter::once(first)
+        .chain(cards.clone().filter(|card| *card > 0).map(other))
+        .map(Interface::build)
+        .collect()
+}
+
+/// EC2 gives no automatic public address to a node with several interfaces.
+pub fn has_several(cards: &Range<u32>) -> bool {
+    cards.end > 1
+}
+
+/// The master is left out, since a group's capacity is scarce and it may be of another family.
+pub fn is_placed(template: &Template, pool: &Pool) -> bool {
+    template.placement_group && !pool.is_master()
+}
+
+pub fn group_name(labels: &Labels) -> String {
+    format!("gcluster-{}", labels.get(labels::CLUSTER).unwrap_or_default())
+}
+
+/// Drops the types that cannot do what the template asks, or refuses if the user named one.
+pub fn keep_able(
+    template: &Template,
+    pool: &Pool,
+    with_efa: bool,
+    types: &mut Vec<MachineType>,
+) -> Result<()> {
+    let lack = |machine: &MachineType| match () {
+        () if with_efa && machine.efa_cards.is_empty() => Some(("has no EFA", "efa")),
+        () if is_placed(template, pool) && !machine.can_be_placed => {
+            Some(("cannot be in a placement group", "placement_group"))
+        }
+        () => None,
+    };
+    let is_fatal =
+        !pool.machines.instance_type.is_empty() || types.iter().all(|machine| lack(machine).is_some());
+    if let Some((name, (lack, key))) =
+        types.iter().find_map(|it| Some((&it.name, lack(it)?))).filter(|_| is_fatal)
+    {
+        let error = Error::usage(format!("{name} {lack}"));
+        return Err(match pool.is_master() && template.size > 1 {
+            true => error.hint("a master that runs jobs needs it too; set `run_jobs = false` in its table"),
+            false => error.hint(format!("choose a larger size or another family, or set `{key} = false`")),
+        });
+    }
+    types.retain(|machine| lack(machine).is_none());
+    Ok(())
+}
+
+impl Ec2 {
+    pub(super) async fn create_or_adopt_placement(&self, labels: &Labels) -> Result<Resource> {
+        let name = group_name(labels);
+        let request =
+            self.client.create_placement_group().group_name(&name).strategy(PlacementStrategy::Cluster);
+        match request.tag_specifications(tag_specification(ResourceType::PlacementGroup, labels)).send().await
+        {
+            Ok(_) => return Ok(Resource::new(PLACEMENT_GROUP, &name, labels.clone())),
+            Err(error) if code(&error) == "InvalidPlacementGroup.Duplicate" => {}
+            Err(error) => return Err(self.failure("ec2:CreatePlacementGroup")(error)),
+        }
+        let found =
+            self.client.describe_placement_groups().filters(filter("group-name", [&name])).send().await;
+        let found = found.map_err(self.failure("ec2:DescribePlacementGroups"))?;
+        // One that no listing shows yet was made a moment ago, by a try whose reply was lost.
+        match found.placement_groups().first().map(|group| labels_of(group.tags())) {
+            Some(its) if its.get(labels::CLUSTER) != labels.get(labels::CLUSTER) => {
+                Err(Error::failed(format!("the placement group {name} exists, and gcluster did not make it"))
+                    .hint("give the cluster another name"))
+            }
+            its => Ok(Resource::new(PLACEMENT_GROUP, &name, its.unwrap_or(labels.clone()))),
+        }
+    }
+
+    pub(super) async fn placement_groups(&self, cluster: Option<&str>) -> Result<Vec<Resource>> {
+        let found = self.client.describe_placement_groups().filters(of_cluster(cluster)).send().await;
+        let found = found.map_err(self.failure("ec2:DescribePlacementGroups"))?;
+        let groups = found
+            .placement_groups()
+            .iter()
+            .filter(|it| it.state().is_none_or(|it| !it.as_str().starts_with("delet")));
+        Ok(groups
+            .map(|it| {
+                Resource::new(PLACEMENT_GROUP, it.group_name().unwrap_or_default(), labels_of(it.tags()))
+            })
+            .collect())
+    }
+
+    pub(super) async fn delete_placement(&self, name: &str) -> Result<Removal> {
+        match self.client.delete_placement_group().group_name(name).send().await {
+            Err(error) if code(&error) == "InvalidPlacementGroup.InUse" => Ok(Removal::InUse),
+            Err(error) if code(&error) != "InvalidPlacementGroup.Unknown" => {
+                Err(self.failure("ec2:DeletePlacementGroup")(error))
+            }
+            _ => Ok(Removal::Done),
+        }
+    }
+}
