@@ -44,3 +44,22 @@ fn the_home_is_shared_by_nfs_and_everything_survives_a_reboot() {
     bed.ok("terminate -y");
     bed.assert_clean();
 }
+
+#[test]
+#[ignore = "slow: VMs under software emulation"]
+fn slurm_fences_jobs_and_users_and_shares_work_over_nfs() {
+    let template = "[cluster.lab]\nsize = 2\ninstance_type = 'm5.large'\nimage = 'debian-12'\nboot_timeout = '20m'
+        plugins = ['users', 'slurm']\n[plugin.users]\nnames = ['student']\n";
+    let bed = Bed::with_vms(template);
+    bed.ok("start lab");
+    assert_has(&bed.on_master("srun -w node001 cat /proc/self/cgroup"), &["slurmstepd.scope/job_"]);
+    let as_student = "sudo -iu student srun -w node001 touch mine; sudo stat -c %U ~student/mine";
+    assert_eq!(bed.on_master(as_student), "student\n");
+
+    bed.on_master("sudo mkdir /srv/set; echo rows | sudo tee /srv/set/table; sudo exportfs '*:/srv/set'");
+    bed.config(&format!("{template}[plugin.mount]\nsource = 'master:/srv/absent'\nmount = '/my data'"));
+    bed.fails("runplugin mount", 1, &["cannot mount master:/srv/absent", "port 2049"]);
+    bed.config(&bed.read("gcluster.toml").replace("absent", "set"));
+    bed.ok("runplugin mount");
+    assert_eq!(bed.ok("exec -- cat '/my data/table'").stdout.matches("rows").count(), 2);
+}
