@@ -58,7 +58,7 @@ make_rootfs() {
 dress_rootfs() {
     rm -rf "$CACHE/rootfs/opt/bed"
     cp -r tests/bed/image "$CACHE/rootfs/opt/bed"
-    env -i PATH=/usr/sbin:/usr/bin chroot "$CACHE/rootfs" /opt/bed/prepare
+    unshare --mount --net --pid --fork --mount-proc --root "$CACHE/rootfs" env -i PATH=/usr/sbin:/usr/bin /opt/bed/prepare
 }
 
 prepare_bed() {
