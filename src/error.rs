@@ -17,6 +17,8 @@ pub enum Kind {
     Locked,
     /// The provider is not set up on this machine at all, so a search may pass it over.
     Unavailable,
+    /// The user's job ended with this status.
+    Job(u8),
 }
 
 #[derive(Clone, Debug)]
@@ -86,6 +88,7 @@ impl Error {
             Kind::Usage => 2,
             Kind::Leftover => 3,
             Kind::Interrupted => 130,
+            Kind::Job(status) => status,
         }
     }
 }

@@ -43,6 +43,31 @@ pub async fn get_short_text_directly(url: &str) -> Result<String, String> {
     .await
 }
 
+/// Hands on a file piece by piece, after any redirects.
+pub async fn download(url: &str, mut keep: impl FnMut(&[u8]) -> std::io::Result<()>) -> Result<(), String> {
+    let mut url = url.to_owned();
+    for _ in 0..10 {
+        let response = in_time(send("GET", &url, ProxyConfig::from_env())).await?;
+        match (response.status().as_u16(), response.headers().get("location")) {
+            (300..400, Some(path)) if path.starts_with('/') => {
+                url = url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/") + path;
+            }
+            (300..400, Some(next)) => url = next.to_owned(),
+            (200, _) => {
+                let mut body = ByteStream::new(response.into_body());
+                while let Some(chunk) =
+                    in_time(async { body.try_next().await.map_err(|it| chain(&it)) }).await?
+                {
+                    keep(&chunk).map_err(|error| chain(&error))?;
+                }
+                return Ok(());
+            }
+            (status, _) => return Err(format!("HTTP status {status}")),
+        }
+    }
+    Err("it redirects without end".into())
+}
+
 /// True only if the server itself says that there is no such file.
 pub async fn is_missing(url: &str) -> bool {
     let response = in_time(send("HEAD", url, ProxyConfig::from_env())).await;

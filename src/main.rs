@@ -18,6 +18,7 @@ mod provider;
 mod ssh;
 mod state;
 mod ui;
+mod work;
 
 use std::process::ExitCode;
 

@@ -50,3 +50,17 @@ pub fn nodes(first: u32, count: u32) -> String {
         _ => format!("{}-{}", node(first), node(first + count - 1)),
     }
 }
+
+pub fn list(numbers: &[u32]) -> String {
+    numbers.iter().map(|number| node(*number)).collect::<Vec<_>>().join(", ")
+}
+
+/// From a node's name, or its number alone.
+pub fn number(name: &str) -> Option<u32> {
+    if name == "master" { Some(MASTER) } else { name.strip_prefix("node").unwrap_or(name).parse().ok() }
+}
+
+/// Tells a node from a cluster, where either may be meant.
+pub fn looks_like_node(word: &str) -> bool {
+    number(word).is_some() || word.starts_with("i-") || word.parse::<std::net::IpAddr>().is_ok()
+}

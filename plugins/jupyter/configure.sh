@@ -5,7 +5,8 @@ set -euo pipefail
 source "$GCLUSTER_LIB"
 
 node=$GCLUSTER_OPT_NODE port=$GCLUSTER_OPT_PORT
-grep -q "^$node " "$GCLUSTER_NODES_FILE" || gcluster_fail "the cluster has no $node; correct \`node\` under [plugin.jupyter]"
+[[ $GCLUSTER_ROLE != master ]] || grep -q "^$node " "$GCLUSTER_NODES_FILE" ||
+    gcluster_fail "the cluster has no $node; correct \`node\` under [plugin.jupyter]"
 gcluster_publish jupyter "$node" "$port" "/lab?token=$GCLUSTER_SECRET_TOKEN"
 if [[ $GCLUSTER_NODE != "$node" ]]; then
     [[ ! -e /etc/systemd/system/jupyter.service ]] || systemctl disable --quiet --now jupyter

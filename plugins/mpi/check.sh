@@ -4,6 +4,8 @@ set -euo pipefail
 # shellcheck source=src/node/scripts/lib.sh
 source "$GCLUSTER_LIB"
 
+# A cluster may have shrunk to a master that runs no jobs.
+[[ -s /etc/gcluster/mpi-hosts ]] || exit 0
 cd /
 output=$(mpirun /usr/local/lib/gcluster/mpi-ranks) || gcluster_fail "$output" "mpirun failed"
 found=$(awk '/^rank / { ranks[$NF]++ } END { for (node in ranks) print node, "slots=" ranks[node] }' <<<"$output" | sort)

@@ -4,7 +4,7 @@
 add_repository() {
     local keyring=/var/cache/gcluster/nvidia/cuda-keyring.deb
     if ! gcluster_is_installed cuda-keyring; then
-        gcluster_fetch "$(repository_of)/cuda-keyring_1.1-1_all.deb" $keyring && dpkg-deb --info $keyring >/dev/null ||
+        { gcluster_fetch "$(repository_of)/cuda-keyring_1.1-1_all.deb" $keyring && dpkg-deb --info $keyring >/dev/null; } ||
             gcluster_fail "$(repository_of) is not NVIDIA's repository for $(gcluster_distribution)"
         gcluster_patiently dpkg --install $keyring
         rm -f /run/gcluster-apt-updated

@@ -58,6 +58,8 @@ make_environment() {
 
 mkdir -p $tools
 [[ ! $GCLUSTER_OPT_INDEX_URL ]] || export PIP_INDEX_URL=$GCLUSTER_OPT_INDEX_URL
+# pip ignores a plain-HTTP index unless it is told that this is meant.
+[[ ! $GCLUSTER_OPT_INDEX_URL =~ ^http://([^/]*@)?([^/]+) ]] || export PIP_TRUSTED_HOST=${BASH_REMATCH[2]}
 make_environment
 [[ -x $tools/uv/bin/uv ]] || $home/bin/python -m pip install --quiet --no-cache-dir --upgrade --target $tools/uv uv
 write_installer

@@ -13,10 +13,11 @@ all_reporting() {
     [[ ! $absent ]] || gcluster_fail "these nodes have not joined Grid Engine:" "$absent"
 }
 
+grep -q ' true ' "$GCLUSTER_NODES_FILE" || exit 0
 gcluster_await 180 all_reporting
 closed=$(queues | awk '$2 { print $1 }' | xargs)
 [[ ! $closed ]] || gcluster_warn "Grid Engine starts no job on $closed; \`qstat -f -explain E\` says why"
-if [[ $closed || $(qstat -u '*' -s rs) ]]; then
+if [[ $closed || $(qstat -u '*' -s rsp) ]]; then
     echo "all nodes report; the test jobs are left out, since they would wait"
     exit 0
 fi
@@ -27,7 +28,7 @@ while read -r node _ runs_jobs gpus _; do
     $runs_jobs || continue
     # shellcheck disable=SC2016 # expanded in the job
     timeout 300 qsub -sync y -N gcluster-check -q "all.q@$node" -l "gpu=$((gpus > 0))" -wd / -j y -o /dev/null \
-        <<<'((! '$gpus')) || [[ $CUDA_VISIBLE_DEVICES =~ ^[0-9]+$ ]]' &
+        <<<'((! '"$gpus"')) || [[ $CUDA_VISIBLE_DEVICES =~ ^[0-9]+$ ]]' &
     jobs+=("$! $node")
     # Each waiting qsub takes one of the master's event clients.
     ((${#jobs[@]} % 32)) || sleep 5

@@ -49,13 +49,10 @@ define_cluster() {
 
 install -m 755 "$GCLUSTER_PLUGIN_DIR/assign-gpus.sh" /usr/local/lib/gcluster/sge-assign-gpus
 if [[ $GCLUSTER_ROLE == master ]]; then
+    note_addresses
     service gridengine-master sge_qmaster
     gcluster_await 60 qconf -sh
     define_cluster
-    # A node's daemon is turned away until the node is known.
-    while read -r node _; do
-        qconf -sh | grep -x "$node" >/dev/null || qconf -ah "$node"
-    done <"$GCLUSTER_NODES_FILE"
 fi
 if $GCLUSTER_RUNS_JOBS; then
     service gridengine-exec sge_execd

@@ -6,11 +6,17 @@ source "$GCLUSTER_LIB"
 # shellcheck source=plugins/sge/qconf.sh
 source "$GCLUSTER_PLUGIN_DIR/qconf.sh"
 
+note_addresses
+gcluster_start gridengine-master
+gcluster_await 60 qconf -sh
+
 hosts=() slots=1
 submitters=$(qconf -ss 2>/dev/null) || true
+administrators=$(qconf -sh)
 known=$(qconf -sel 2>/dev/null) || true
 while read -r node _ runs_jobs gpus cpus _; do
     grep -qx "$node" <<<"$submitters" || qconf -as "$node"
+    grep -qx "$node" <<<"$administrators" || qconf -ah "$node"
     $runs_jobs || continue
     hosts+=("$node") slots+=",[$node=$((GCLUSTER_OPT_SLOTS_PER_HOST ? GCLUSTER_OPT_SLOTS_PER_HOST : cpus))]"
     # The node's own daemon may enter it at any moment.
@@ -23,13 +29,15 @@ done <"$GCLUSTER_NODES_FILE"
 
 for node in $known; do
     [[ " ${hosts[*]} " != *" $node "* ]] || continue
-    # A host cannot be removed while a job is listed on it. Those that may be run again are.
-    qmod -f -rq "*@$node" &>/dev/null || true
-    qstat -u '*' -s r -g t -q "*@$node" | awk 'NR > 2 && $1 ~ /^[0-9]+$/ { print $1 (NF > 9 ? "." $NF : "") }' | sort -u |
-        xargs -r qdel -f || true
+    # A host cannot be removed while a job is listed on it.
+    release_jobs "$node"
 done
-amend -Mhgrp <<<"group_name @allhosts"$'\n'"hostlist ${hosts[*]}"
+amend -Mhgrp <<<"group_name @allhosts"$'\n'"hostlist ${hosts[*]:-NONE}"
 amend -Mq < <(qconf -sq all.q | with slots "$slots")
 for node in $known; do
     [[ " ${hosts[*]} " == *" $node "* ]] || qconf -de "$node" || true
 done
+for node in "${hosts[@]}"; do
+    [[ ! -e $closed/$node ]] || qmod -e "*@$node" || true
+done
+rm -rf $closed

@@ -4,25 +4,35 @@ set -euo pipefail
 # shellcheck source=src/node/scripts/lib.sh
 source "$GCLUSTER_LIB"
 
+nodes=$(awk '$3 == "true" { print $1 }' "$GCLUSTER_NODES_FILE" | sort)
+[[ $nodes ]] || exit 0
+of_members() { sinfo --noheader --nodes "${nodes//$'\n'/,}" "$@"; }
+has_jobs() { squeue --noheader --all --states running,suspended,completing,configuring,pending --format '%j %r' | grep -vE '^gcluster-check |JobHeld' >/dev/null; }
+
 all_registered() {
     local absent
-    absent=$(sinfo --noheader --Node --format '%N %t %u %E' | awk '$2 ~ /^(unk|down|inval)|\*$/ || $3 == "slurm"') || return
+    absent=$(of_members --Node --format '%N %t %E' | awk '$2 ~ /^(unk|down|inval)|\*$/') || return
     [[ ! $absent ]] || gcluster_fail "these nodes have not joined Slurm; see /var/log/slurm on them:" "$absent"
 }
 
+# A job that someone submits meanwhile can keep the test jobs waiting.
+trap '(($? == 0)) || { [[ ${is_testing-} ]] && has_jobs && exit 0; }' EXIT
+
 # run NODES SRUN_ARGUMENT...
-run() { srun --job-name gcluster-check --immediate=120 --time 5 --chdir / --nodelist "$1" --ntasks-per-node 1 "${@:2}"; }
+run() { srun --job-name gcluster-check --immediate=60 --time 5 --chdir / --nodelist "$1" --ntasks-per-node 1 "${@:2}"; }
 
 gcluster_await 180 all_registered
 gcluster_await 60 sacct --noheader --allocations --name gcluster-check --format jobid
-drained=$(sinfo --noheader --states drain,reserved,maint --format %N)
+drained=$(of_members --states drain,reserved,maint --format %N)
+faulty=$(of_members --Node --states drain --format '%N %u %E' | awk '$2 == "slurm" && $3 != "gcluster:"')
+[[ ! $faulty ]] || gcluster_fail "Slurm has found fault with these nodes:" "$faulty"
 [[ ! $drained ]] || gcluster_warn "Slurm starts no job on $drained; \`sinfo -R\` says why"
-if [[ $drained || $(squeue --noheader --all --states running,suspended,completing) ]]; then
+if [[ $drained ]] || has_jobs; then
     echo "all nodes are registered; the test jobs are left out, since they would wait"
     exit 0
 fi
 
-nodes=$(awk '$3 == "true" { print $1 }' "$GCLUSTER_NODES_FILE" | sort)
+is_testing=true
 found=$(run "${nodes//$'\n'/,}" hostname | sort)
 [[ $found == "$nodes" ]] || gcluster_fail "srun should have used:" "$nodes" "but it used:" "$found"
 

@@ -13,6 +13,7 @@ can_fence_jobs() {
 
 settings() {
     # Memory is not scheduled: a job that named none would otherwise take a node's all.
+    # KillWait is a job's time to checkpoint after a spot notice, and a requeued job waits for cred_expire.
     cat <<END
 ClusterName=gcluster
 SlurmctldHost=master($GCLUSTER_MASTER_IP)
@@ -29,6 +30,8 @@ GresTypes=gpu
 SlurmdParameters=config_overrides
 SlurmdTimeout=120
 ReturnToService=2
+KillWait=100
+AuthInfo=cred_expire=60
 EnforcePartLimits=ALL
 MaxArraySize=100001
 MaxJobCount=200000
@@ -54,14 +57,19 @@ END
     { settings && echo "$GCLUSTER_OPT_SETTINGS"; } | tac |
         awk -F= 'NF && (tolower($1) ~ /^(node|partition)name$/ || !seen[tolower($1)]++)' | tac
     # A node that has less memory than this line says is drained.
-    awk '$3 == "true" {
-        printf "NodeName=%s NodeAddr=%s CPUs=%d RealMemory=%d%s\n", $1, $2, $5, $7 * 0.95, $4 ? " Gres=gpu:" $4 : ""
-    }' "$GCLUSTER_NODES_FILE"
+    # Spare nodes are listed too, or Slurm would refuse the jobs that call for them.
+    sort "$GCLUSTER_NODES_FILE" "$GCLUSTER_SPARE_FILE" | awk '$3 == "true" {
+        place = $2 == "-" ? "127.0.0.1 Port=1 State=DRAIN Reason=\"gcluster: not launched\"" : $2
+        printf "NodeName=%s NodeAddr=%s CPUs=%d RealMemory=%d%s\n", $1, place, $5, $7 * 0.95, $4 ? " Gres=gpu:" $4 : ""
+    }'
     echo "PartitionName=all Nodes=ALL Default=YES"
 } >/etc/slurm/slurm.conf.next
 gcluster_write /etc/slurm/slurm.conf </etc/slurm/slurm.conf.next
 rm /etc/slurm/slurm.conf.next
-gcluster_write /etc/slurm/cgroup.conf <<<"ConstrainDevices=yes"
+# slurmd always loads a cgroup plugin, and only version 1's leaves alone a tree that it is not asked to use.
+fence=ConstrainDevices=yes
+can_fence_jobs || fence=CgroupPlugin=cgroup/v1
+gcluster_write /etc/slurm/cgroup.conf <<<"$fence"
 gcluster_write /etc/slurm/gres.conf < <(
     ((GCLUSTER_GPUS == 0)) || printf '%s\n' /dev/nvidia[0-9]* | sort -V | sed 's/^/Name=gpu File=/'
 )
@@ -74,4 +82,12 @@ if $GCLUSTER_RUNS_JOBS; then
     gcluster_start slurmd
 elif systemctl is-enabled --quiet slurmd; then
     systemctl disable --quiet --now slurmd
+fi
+
+# Opens the nodes that gcluster closed, or whose names it did. Those that the user has drained stay so.
+if [[ $GCLUSTER_ROLE == master ]]; then
+    gcluster_await 120 sinfo
+    closed=$(sinfo --noheader --Node --format '%N %E' |
+        awk 'NR == FNR { is_here[$1]; next } $1 in is_here && $2 == "gcluster:" { print $1 }' "$GCLUSTER_NODES_FILE" - | paste -sd,)
+    [[ ! $closed ]] || scontrol update "nodename=$closed" state=resume
 fi

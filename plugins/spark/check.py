@@ -26,17 +26,18 @@ def say_if_busy() -> None:
 
 
 def await_workers() -> None:
-    missing = wanted = {node.name for node in workers()}
+    """Spark takes half a minute to give up on a lost worker."""
+    wanted, alive = sorted(node.name for node in workers()), []
     deadline = time.monotonic() + PATIENCE_SECONDS
     while time.monotonic() < deadline:
         try:
-            missing = wanted - {it["host"] for it in master_status()["workers"] if it["state"] == "ALIVE"}
-            if not missing:
+            alive = sorted(it["host"] for it in master_status()["workers"] if it["state"] == "ALIVE")
+            if alive == wanted:
                 return say_if_busy()
         except (OSError, ValueError):
             pass
         time.sleep(1)
-    sys.exit(f"no Spark worker from {', '.join(sorted(missing))}; see `journalctl -u 'spark-*'` there")
+    sys.exit(f"Spark should have the workers {wanted}, but has {alive}; see `journalctl -u 'spark-*'` on them")
 
 
 def where(_rows: Iterable[int]) -> list[tuple[str, list[str]]]:

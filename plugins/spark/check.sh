@@ -15,4 +15,5 @@ if [[ $state == busy ]]; then
     echo "all workers are registered; the test job is left out, since it would wait for yours"
     exit 0
 fi
+grep -q ' true ' "$GCLUSTER_NODES_FILE" || exit 0
 spark-submit --conf spark.log.level=WARN "$GCLUSTER_PLUGIN_DIR/check.py" job

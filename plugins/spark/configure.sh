@@ -3,6 +3,8 @@
 set -euo pipefail
 # shellcheck source=src/node/scripts/lib.sh
 source "$GCLUSTER_LIB"
+# shellcheck source=plugins/spark/s3a.sh
+source "$GCLUSTER_PLUGIN_DIR/s3a.sh"
 
 read -r cores memory_mb < <(python3 "$GCLUSTER_PLUGIN_DIR/settings.py" worker)
 worker_options=""
@@ -15,11 +17,11 @@ gcluster_write /etc/spark/spark-env.sh <<END
 export JAVA_HOME=/opt/spark/java
 export SPARK_LOCAL_HOSTNAME=$GCLUSTER_NODE
 export SPARK_LOCAL_DIRS=/scratch/spark
-export SPARK_MASTER_OPTS="-Dspark.master.rest.enabled=false"
+export SPARK_MASTER_OPTS="-Dspark.master.rest.enabled=false -Dspark.worker.timeout=30"
 export SPARK_WORKER_CORES=$cores
 export SPARK_WORKER_MEMORY=${memory_mb}m
 export SPARK_WORKER_DIR=/scratch/spark/work
-export SPARK_WORKER_OPTS="-Dspark.worker.cleanup.enabled=true $worker_options"
+export SPARK_WORKER_OPTS="-Dspark.worker.cleanup.enabled=true -Dspark.worker.timeout=30 $worker_options"
 export CUDA_DEVICE_ORDER=PCI_BUS_ID
 [ ! -x /opt/python/bin/python ] || export PYSPARK_PYTHON="\${PYSPARK_PYTHON:-/opt/python/bin/python}"
 END
@@ -48,5 +50,6 @@ WantedBy=multi-user.target
 END
 }
 
+if wants_s3a && [[ $GCLUSTER_ROLE == master ]]; then fetch_s3a; fi
 [[ $GCLUSTER_ROLE != master ]] || service spark-master master.Master --host master
 ! $GCLUSTER_RUNS_JOBS || service spark-worker worker.Worker spark://master:7077

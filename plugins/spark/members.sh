@@ -3,6 +3,15 @@
 set -euo pipefail
 # shellcheck source=src/node/scripts/lib.sh
 source "$GCLUSTER_LIB"
+# shellcheck source=plugins/spark/s3a.sh
+source "$GCLUSTER_PLUGIN_DIR/s3a.sh"
 
 defaults=$(python3 "$GCLUSTER_PLUGIN_DIR/settings.py" defaults)
 gcluster_write /etc/spark/spark-defaults.conf <<<"$defaults"
+
+if wants_s3a; then
+    copy_s3a
+    link_s3a
+fi
+# It may have been drained, and then not removed after all.
+! $GCLUSTER_RUNS_JOBS || systemctl start spark-worker

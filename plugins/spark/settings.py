@@ -32,7 +32,7 @@ def workers() -> list[Worker]:
 
 
 def defaults() -> dict[str, str]:
-    nodes = workers()
+    nodes = workers() or [Worker("", 0, 1, LEAST_HEAP_MB)]
     properties = {"spark.master": "spark://master:7077"}
     if all(node.gpus for node in nodes):
         properties["spark.executor.resource.gpu.amount"] = "1"

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # the variables are for the phases
 # What the phases share.
 
 trust=/etc/ssh/gcluster

@@ -26,7 +26,7 @@ while read -r user uid; do
     fi
     [[ ! $(getent shadow "$user" | cut -d: -f8) ]] || usermod --expiredate '' "$user"
     chown "$user" "$trust/id/$user"
-    { cat "$trust/id/$user.pub" && cat "$GCLUSTER_OPT_KEYS/$user" 2>/dev/null || true; } |
+    { cat "$trust/id/$user.pub" "$GCLUSTER_OPT_KEYS/$user" 2>/dev/null || true; } |
         gcluster_write "$trust/authorized_keys/$user"
 done <$accounts
 gcluster_write /etc/sudoers.d/gcluster-users 440 < <(sed '/./ s/$/ ALL=(ALL) NOPASSWD:ALL/' <<<"$GCLUSTER_OPT_SUDO")

@@ -3,15 +3,15 @@
 
 CACHE=${GCLUSTER_CACHE:-/var/tmp/gcluster-$EUID}
 
-# The node image's own packages, Open MPI, and tmux for the tests.
+# The node image's own packages, Open MPI, and what the tests need of a cloud image.
 NODE_PACKAGES=(
     systemd systemd-sysv dbus openssh-server sudo iproute2 procps ca-certificates curl
-    openmpi-bin libopenmpi-dev gcc libc6-dev python3 tmux
+    openmpi-bin libopenmpi-dev gcc libc6-dev python3 tmux e2fsprogs
 )
 # What else a node may install, from the repository in its image.
 OFFERED_PACKAGES=(
     default-jre-headless slurmctld slurmd slurmdbd slurm-client munge mariadb-server libpmix-dev
-    gridengine-master gridengine-exec gridengine-client python3-venv nfs-common rsync jq
+    gridengine-master gridengine-exec gridengine-client python3-venv python3-boto3 nfs-common rsync jq
 )
 
 # once NAME FUNCTION [ARGUMENT...]: runs FUNCTION unless it has already run as it now stands.

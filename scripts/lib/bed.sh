@@ -29,7 +29,7 @@ make_package_index() {
     done
 }
 
-# A conda-forge of just Python, and the micromamba that nodes download.
+# A conda-forge of just Python and PyTorch, and the micromamba that nodes download.
 make_conda_channel() {
     say "downloading the conda packages that the tests' nodes install"
     local conda=$CACHE/conda
@@ -62,7 +62,7 @@ dress_rootfs() {
 }
 
 prepare_bed() {
-    install_packages iproute2 openssh-client util-linux tmux rsync
+    install_packages iproute2 openssh-client util-linux tmux rsync e2fsprogs fdisk binutils
     once venv make_venv "$(<tests/bed/requirements.txt)"
     once spark fetch_spark $SPARK_VERSION
     once index make_package_index uv jupyterlab cowsay humanize
@@ -113,6 +113,6 @@ prepare_slow_tiers() {
     install_packages "${release[@]}" qemu-system-x86 qemu-utils
     install_packages genisoimage e2fsprogs git
     once vm make_vm
-    once conda make_conda_channel python=3.12 pip
+    once conda make_conda_channel python=3.12 pip pytorch-cpu nomkl
     import_base trixie gcluster-test:debian-13
 }

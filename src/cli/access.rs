@@ -1,5 +1,7 @@
 //! What the commands that log in to a running cluster share.
 
+use std::time::Duration;
+
 use crate::cluster::Cluster;
 use crate::config::values::Source;
 use crate::config::{Config, Lineage, Template};
@@ -7,7 +9,7 @@ use crate::engine::{Dialer, Helm};
 use crate::error::{Context, Error, Result};
 use crate::find::Found;
 use crate::provider::{Node, NodeState, Provider, labels};
-use crate::ssh::{KeySource, Login, LoginKey, Proxy, Target};
+use crate::ssh::{Connection, KeySource, Login, LoginKey, Proxy, Remote, Target, openssh};
 use crate::state::{Folder, Record};
 use crate::ui;
 
@@ -48,7 +50,7 @@ pub async fn login(cluster: &Cluster, config: &Config, extra: Option<KeySource>)
             .hint("add that key to your agent with `ssh-add`, or name its file in a [key.NAME] table of the config")
             .hint("the key that gcluster makes is ~/.local/share/gcluster/id_ed25519 on the machine that ran `start`")
     })?;
-    Ok(Login { key, proxy: own_template(cluster, config).as_ref().and_then(Proxy::of) })
+    Ok(Login { key, proxy: own_template(cluster, config).as_ref().and_then(Proxy::of), is_inside: false })
 }
 
 /// Follows the caller to a new address, if `sources` or else the cluster's `ssh_from` has `auto`.
@@ -76,6 +78,8 @@ pub struct Books {
     pub helm: Helm,
     pub record: Record,
     pub dialer: Dialer,
+    /// The cluster's nodes, as they were once the master had answered.
+    pub listed: Vec<Node>,
 }
 
 impl Books {
@@ -85,21 +89,78 @@ impl Books {
         config: &Config,
         lock: bool,
     ) -> Result<Self> {
-        let master = cluster.node("master")?;
-        target(master, None)?;
-        let dialer = Dialer::new(login(cluster, config, None).await?, Helm::PATIENCE);
+        target(cluster.node("master")?, None)?;
+        let login = login(cluster, config, None).await?;
         admit(provider, cluster, None).await;
+        Self::enter(provider, cluster, config, login, lock).await
+    }
+
+    /// For a caller who has been admitted.
+    pub async fn enter(
+        provider: &dyn Provider,
+        cluster: &Cluster,
+        config: &Config,
+        login: Login,
+        lock: bool,
+    ) -> Result<Self> {
+        let (master, dialer) = (cluster.node("master")?, Dialer::new(login, Helm::PATIENCE));
         let (helm, record) = Helm::open(provider, master, &dialer, lock).await?;
         let record = record.ok_or_else(|| Error::failed("the master has not been set up"))?;
         let mut record = with_own_way_in(record, cluster, config);
-        record.settle(&provider.observe(Some(&cluster.name)).await?, &helm.witness, provider.now());
-        Ok(Self { helm, record, dialer })
+        let listed = provider.observe(Some(&cluster.name)).await?;
+        record.settle(&listed, &helm.witness, provider.now());
+        Ok(Self { helm, record, dialer, listed })
     }
 
     /// This machine's copy lets `cost` see the whole past while the master is stopped.
     pub async fn save(&mut self, cluster: &Cluster) -> Result<()> {
         self.helm.save(&self.record).await?;
         Folder::of(&cluster.place, &cluster.name)?.save(&self.record)
+    }
+}
+
+/// The master runs, and has been ready, whatever has become of the workers since.
+pub fn require_checked(cluster: &Cluster) -> Result<()> {
+    match cluster.master() {
+        Some(master) if master.was_checked() => target(master, None).map(drop),
+        _ => require_ready(cluster),
+    }
+}
+
+/// Through gcluster's own account.
+pub async fn connect(node: &Node, login: &Login) -> Result<Connection> {
+    let target = target(node, Some(node.label(labels::LOGIN_USER)))?;
+    Connection::open(&target, login, Duration::from_secs(15))
+        .await
+        .context(format!("cannot log in to {}", node.name()))
+}
+
+/// One node, on which scripts run as one user.
+pub struct Visit {
+    pub cluster: Cluster,
+    pub node: Node,
+    pub login: Login,
+    pub remote: Remote,
+}
+
+impl Visit {
+    /// As the cluster user, unless another is named.
+    pub async fn open(found: Found, config: &Config, node: &str, user: Option<&str>) -> Result<Self> {
+        let node = found.cluster.node(node)?.clone();
+        let user = target(&node, user)?.user;
+        let login = open_way_in(&found, config).await?;
+        let remote = Remote::new(connect(&node, &login).await?, &user);
+        Ok(Self { cluster: found.cluster, node, login, remote })
+    }
+
+    pub fn folder(&self) -> Result<Folder> {
+        Folder::of(&self.cluster.place, &self.cluster.name)
+    }
+
+    /// The same way in, for the user's OpenSSH.
+    pub fn ssh_command(&self) -> Result<Vec<String>> {
+        let target = target(&self.node, Some(self.node.label(labels::LOGIN_USER)))?;
+        openssh::command(&target, &self.login, &self.folder()?, &[])
     }
 }
 

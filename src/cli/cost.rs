@@ -5,6 +5,7 @@ use serde_json::json;
 use super::Globals;
 use super::access::{self, Books};
 use crate::cluster::Cluster;
+use crate::engine::volumes;
 use crate::error::Result;
 use crate::money::{Bill, Item, Ledger, Witness};
 use crate::provider::{Node, labels};
@@ -22,6 +23,15 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     let (provider, cluster) = (&*found.provider, &found.cluster);
     let books = Books::open(provider, cluster, &config, false).await;
     let is_complete = books.is_ok();
+    let template = books.as_ref().ok().map(|books| books.record.template.clone());
+    let volumes: Vec<_> = match template.or_else(|| Some(access::local_record(cluster)?.template)) {
+        Some(template) => volumes::look_up(provider, &template, cluster.label(labels::OWNER))
+            .await?
+            .into_iter()
+            .flatten()
+            .collect(),
+        None => Vec::new(),
+    };
     let mut ledger = match books {
         Ok(books) => books.record.ledger,
         Err(error) => {
@@ -51,8 +61,13 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
             ledger.release_addresses(provider.now());
         }
     }
-    let mut bill = Bill::new(&ledger, &provider.prices(&ledger.entries).await?, provider.now());
+    let prices = provider.prices(&ledger.entries).await?;
+    let mut bill = Bill::new(&ledger, &prices, provider.now());
     bill.items.sort_by(|a, b| (a.node.len(), &a.node).cmp(&(b.node.len(), &b.node)));
+    let hours = (provider.now() - ledger.began().unwrap_or(provider.now())) as f64 / 3600.0;
+    for volume in &volumes {
+        bill.add_volume(volume, &prices, hours);
+    }
     let budget = labels::to_dollars(cluster.label(labels::BUDGET));
     if globals.json {
         let item = |Item { node, id, kind, detail, hours, spent, hourly, .. }: &Item| json!({ "node": node, "id": id, "kind": kind, "detail": detail, "hours": hours, "spent": spent, "hourly": hourly });
@@ -87,6 +102,11 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     if bill.spent().is_none() {
         ui::status(
             "On-demand and disk prices come from the Pricing API (pricing:GetProducts), which gave none.",
+        );
+    }
+    if !volumes.is_empty() && !cluster.place.is_local() {
+        ui::status(
+            "Volumes are counted since the cluster began, as gp3. They outlive it, and so are no part of a budget.",
         );
     }
     if !cluster.place.is_local() {

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::Globals;
 use crate::config::{Config, Template};
+use crate::engine::{Program, volumes};
 use crate::error::{Error, Result};
 use crate::node::Boot;
 use crate::node::guard::Orders;
@@ -81,7 +82,7 @@ async fn rehearse(provider: &dyn Provider, template: &Template, config: &Config)
     let site = provider.survey(template).await?;
     let launches = Ladder::new(template, &site.survey().offers, &[])?.forecast(&[])?;
     let labels = Labels::default().with(labels::CLUSTER, format!("doctor-{}", &names::random_id()[..8]));
-    let boot = Boot::new(template, "", &Orders::new(template, None, 0, 0), false);
+    let boot = Boot::new(template, ["", ""], &Orders::new(template, None, 0, 0), false);
     let launch = |(gap, offer): (crate::plan::Gap, _)| Launch {
         token: names::random_id(),
         first: gap.first,
@@ -96,6 +97,24 @@ async fn rehearse(provider: &dyn Provider, template: &Template, config: &Config)
     let network =
         format!("the types, the image and a subnet are there, in {zone}. {}", site.survey().notes.join(" "));
     let mut findings = vec![Finding::new("network", Ok(network))];
+    if !template.volumes.is_empty() {
+        let found = volumes::look_up(provider, template, &provider.owner().await?).await;
+        let notes = |found: Vec<Option<_>>| {
+            let notes = template
+                .volumes
+                .iter()
+                .zip(&found)
+                .map(|(spec, it)| ui::plan::volume_note(spec, it.as_ref()));
+            notes.collect::<Vec<_>>().join(" ")
+        };
+        findings.push(Finding::new("volumes", found.map(notes)));
+    }
+    if let Some(master) = site.survey().master.as_ref().filter(|_| template.heal) {
+        findings.push(Finding::new(
+            "heal",
+            Program::choose(template, master).await.map(|_| "the master can run gcluster".into()),
+        ));
+    }
     let warnings = site.survey().warnings(&plugin::load_all(config, template, &|error| error)?);
     findings.extend(warnings.iter().map(|warning| Finding::doubt("image", Error::failed(warning))));
     findings.extend(site.diagnose(&launches).await);

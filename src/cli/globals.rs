@@ -1,6 +1,8 @@
 //! The flags of every command, and where they send it.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use futures::future::join_all;
@@ -154,6 +156,27 @@ impl Globals {
         error::all(join_all(names.into_iter().map(|name| self.find(config, name, remains))).await)
     }
 
+    /// The first word names the cluster if there is one of that name, and `least` words are left without it.
+    pub async fn find_leading<'a>(
+        &self,
+        config: &Config,
+        words: &'a [OsString],
+        least: usize,
+    ) -> Result<(Found, &'a [OsString])> {
+        let first = words.first().filter(|_| words.len() > least).and_then(|word| word.to_str());
+        let named = match first.filter(|name| names::is_valid(name)) {
+            Some(name) => self.find(config, Some(name), false).await,
+            None => return Ok((self.find(config, None, false).await?, words)),
+        };
+        match named {
+            Ok(found) => Ok((found, &words[1..])),
+            Err(error) if error.kind == error::Kind::Usage => Err(error),
+            Err(error) => {
+                Ok((self.find(config, None, false).await.map_err(|other| error.and(other))?, words))
+            }
+        }
+    }
+
     /// The named cluster, or the caller's only one.
     pub async fn find(&self, config: &Config, name: Option<&str>, remains: bool) -> Result<Found> {
         name.map(names::check_cluster).transpose()?;
@@ -168,4 +191,13 @@ impl Globals {
         }
         Search::run(&self.places(config), config, query).await.single(name)
     }
+}
+
+/// For words that flags may stand between, which the parser cannot count.
+pub fn check_count<T>(words: &[T], allowed: RangeInclusive<usize>, usage: &str) -> Result<()> {
+    if allowed.contains(&words.len()) {
+        return Ok(());
+    }
+    let fault = if words.len() < *allowed.start() { "few" } else { "many" };
+    Err(Error::usage(format!("too {fault} arguments")).hint(format!("usage: gcluster {usage}")))
 }

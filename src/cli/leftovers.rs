@@ -81,15 +81,21 @@ async fn look(places: &[Place], config: &Config) -> Result<Vec<Thing>> {
 
 async fn look_in(place: &Place, config: &Config) -> Result<Vec<Thing>> {
     let provider = provider::open(place, config).await?;
-    let (mut nodes, resources, caller) =
-        tokio::try_join!(provider.observe(None), provider.resources(None), provider.owner())?;
+    let (mut nodes, resources, volumes, caller) = tokio::try_join!(
+        provider.observe(None),
+        provider.resources(None),
+        provider.store().volumes(),
+        provider.owner()
+    )?;
     nodes.retain(Node::is_alive);
     nodes.sort_by_key(Node::number);
     let entries: Vec<Entry> = nodes
         .iter()
         .map(|node| Entry { runs: vec![(provider.now(), None)], ..Entry::new(node, 0) })
         .collect();
-    let bills = !nodes.is_empty() || resources.iter().any(|it| it.disk.is_some() || it.address_of.is_some());
+    let bills = !nodes.is_empty()
+        || !volumes.is_empty()
+        || resources.iter().any(|it| it.disk.is_some() || it.address_of.is_some());
     let prices = if bills { provider.prices(&entries).await? } else { Default::default() };
 
     let is_on = |node: &Node| matches!(node.state, NodeState::Pending | NodeState::Running);
@@ -152,6 +158,15 @@ async fn look_in(place: &Place, config: &Config) -> Result<Vec<Thing>> {
             (thing.standing, thing.cleanable) = ("orphan", thing.owner == caller);
         }
         things.push(thing);
+    }
+    for volume in &volumes {
+        let detail =
+            volume.gib.map_or(volume.name().to_owned(), |gib| format!("{}, {gib} GB", volume.name()));
+        let thing =
+            thing(&volume.labels, "volume", &volume.id, detail, prices.disk(volume.gib.unwrap_or(0)), true);
+        let cluster =
+            volume.holders.iter().find(|holder| holder.is_alive).map(|holder| holder.cluster.clone());
+        things.push(Thing { cluster: cluster.unwrap_or_default(), ..thing });
     }
     Ok(things)
 }
@@ -232,7 +247,10 @@ fn report(globals: &Globals, things: &[Thing], search: &Search) -> Result<()> {
     if things.iter().any(|thing| thing.cleanable) {
         ui::status("`gcluster leftovers --clean` removes your orphans.");
     }
-    if things.iter().any(|thing| thing.standing != "orphan") {
+    if things.iter().any(|thing| thing.kind == "volume") {
+        ui::status("`gcluster removevolume NAME` deletes a volume.");
+    }
+    if things.iter().any(|thing| thing.standing != "orphan" && thing.kind != "volume") {
         ui::status(
             "`gcluster terminate NAME` removes a cluster, or says how to delete a disk that may hold data.",
         );

@@ -1,10 +1,9 @@
 //! `sshmaster` and `sshnode`.
 
-use std::net::IpAddr;
-
 use super::{Globals, access};
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
+use crate::names::looks_like_node;
 use crate::ssh::{Login, openssh};
 use crate::state::Folder;
 
@@ -74,11 +73,6 @@ pub async fn to_node(globals: &Globals, NodeArgs { name, node, args }: NodeArgs)
         [name, node, ..] => (Some(name), node, 2),
     };
     log_in(globals, &args, name, node, &words[used..]).await
-}
-
-fn looks_like_node(word: &str) -> bool {
-    let numbered = word.strip_prefix("node").unwrap_or(word).parse::<u32>().is_ok();
-    word == "master" || numbered || word.starts_with("i-") || word.parse::<IpAddr>().is_ok()
 }
 
 async fn log_in(

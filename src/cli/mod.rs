@@ -1,25 +1,35 @@
 //! The command line: one file for each command.
 
 mod access;
+mod change;
+mod copy;
 mod cost;
 mod doctor;
 mod exec;
+mod forward;
 mod globals;
 mod health;
 mod iam_policy;
 mod init;
+mod interrupt;
+mod jobs;
 mod leftovers;
 mod limits;
 mod list;
 mod listplugins;
 mod login;
+mod resize;
 mod restart;
+mod run;
 mod runplugin;
 mod show;
 mod spothistory;
+mod ssh_config;
 mod start;
 mod stop;
 mod terminate;
+mod volumes;
+mod watch;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -54,6 +64,23 @@ enum Command {
     Restart(restart::Args),
     /// End clusters and delete their disks
     Terminate(terminate::Args),
+    /// Add workers to a running cluster
+    #[command(visible_alias = "an")]
+    Addnode(resize::AddArgs),
+    /// Drain workers, and terminate them
+    #[command(visible_alias = "rn", override_usage = "gcluster removenode [OPTIONS] [NAME] [NODE]...")]
+    Removenode(resize::RemoveArgs),
+    /// Add or remove workers until the cluster has this many nodes
+    #[command(override_usage = "gcluster resize [OPTIONS] [NAME] <SIZE>")]
+    Resize(resize::ResizeArgs),
+    /// Replace lost and unhealthy workers, and grow and shrink with the queue, until Ctrl-C
+    Watch(watch::Args),
+    /// `watch` with StarCluster's flags
+    #[command(visible_alias = "bal")]
+    Loadbalance(watch::BalanceArgs),
+    /// Rehearse a spot interruption: warn a worker, and then terminate it
+    #[command(override_usage = "gcluster interrupt [OPTIONS] [NAME] <NODE>")]
+    Interrupt(interrupt::Args),
     /// List clusters and their nodes
     #[command(visible_aliases = ["list", "lc"])]
     Listclusters(list::Args),
@@ -68,6 +95,42 @@ enum Command {
     Sshnode(login::NodeArgs),
     /// Run a command on all nodes at once
     Exec(exec::Args),
+    /// Run a job through Slurm, show its output, and exit as it does
+    Run(run::Args),
+    /// List the jobs
+    Jobs(jobs::ListArgs),
+    /// Print a job's output
+    #[command(override_usage = "gcluster logs [OPTIONS] [NAME] [JOB]")]
+    Logs(jobs::LogArgs),
+    /// Cancel jobs
+    #[command(override_usage = "gcluster cancel [OPTIONS] [NAME] <JOB>...")]
+    Cancel(jobs::CancelArgs),
+    /// Copy files and folders to a node
+    #[command(override_usage = "gcluster put [OPTIONS] [NAME] <LOCAL>... <REMOTE>")]
+    Put(copy::Args),
+    /// Copy files and folders from a node
+    #[command(override_usage = "gcluster get [OPTIONS] [NAME] <REMOTE>... <LOCAL>")]
+    Get(copy::Args),
+    /// Send a folder's changes, less what .gitignore names
+    #[command(override_usage = "gcluster sync [OPTIONS] [NAME] [DIR] [REMOTE]")]
+    Sync(copy::SyncArgs),
+    /// Reach a node's port, or Jupyter, at an address of this machine
+    #[command(override_usage = "gcluster forward [OPTIONS] [NAME] <PORT>...")]
+    Forward(forward::Args),
+    /// Let plain ssh, rsync and VS Code reach NAME and NAME-node001
+    SshConfig(ssh_config::Args),
+    /// Make an empty volume
+    #[command(visible_alias = "cv")]
+    Createvolume(volumes::CreateArgs),
+    /// List the volumes that gcluster made
+    #[command(visible_alias = "lv")]
+    Listvolumes(volumes::ListArgs),
+    /// Grow a volume and its file system
+    #[command(visible_alias = "res")]
+    Resizevolume(volumes::ResizeArgs),
+    /// Delete volumes, with all files on them
+    #[command(visible_alias = "rv")]
+    Removevolume(volumes::RemoveArgs),
     /// Show each GPU's health, use, memory and temperature; exits 1 on a fault
     Health(health::Args),
     /// Run a plugin on a running cluster
@@ -110,6 +173,25 @@ pub async fn run() -> Result<()> {
         Command::Health(args) => health::run(&globals, args).await?,
         Command::Runplugin(args) => runplugin::run(&globals, args).await?,
         Command::Listplugins(args) => listplugins::run(&globals, args)?,
+        Command::Addnode(args) => resize::add(&globals, args).await?,
+        Command::Removenode(args) => resize::remove(&globals, args).await?,
+        Command::Resize(args) => resize::resize(&globals, args).await?,
+        Command::Watch(args) => watch::run(&globals, args.into()).await?,
+        Command::Loadbalance(args) => watch::run(&globals, args.try_into()?).await?,
+        Command::Interrupt(args) => interrupt::run(&globals, args).await?,
+        Command::Run(args) => run::run(&globals, args).await?,
+        Command::Jobs(args) => jobs::list(&globals, args).await?,
+        Command::Logs(args) => jobs::logs(&globals, args).await?,
+        Command::Cancel(args) => jobs::cancel(&globals, args).await?,
+        Command::Put(args) => copy::put(&globals, args).await?,
+        Command::Get(args) => copy::get(&globals, args).await?,
+        Command::Sync(args) => copy::sync(&globals, args).await?,
+        Command::Forward(args) => forward::run(&globals, args).await?,
+        Command::SshConfig(args) => ssh_config::run(&globals, args).await?,
+        Command::Createvolume(args) => volumes::create(&globals, args).await?,
+        Command::Listvolumes(args) => volumes::list(&globals, args).await?,
+        Command::Resizevolume(args) => volumes::resize(&globals, args).await?,
+        Command::Removevolume(args) => volumes::remove(&globals, args).await?,
         Command::Stop(args) => stop::run(&globals, args).await?,
         Command::Restart(args) => restart::run(&globals, args).await?,
         Command::Limits(args) => limits::run(&globals, args).await?,

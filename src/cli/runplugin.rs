@@ -29,7 +29,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     let (provider, cluster, name) = (&*found.provider, &found.cluster, &found.cluster.name);
     let _lock = Folder::of(&cluster.place, name)?.lock(name)?;
     access::require_ready(cluster)?;
-    let Books { helm: _helm, mut record, dialer } = Books::open(provider, cluster, &config, true).await?;
+    let Books { helm: _helm, mut record, dialer, .. } = Books::open(provider, cluster, &config, true).await?;
 
     let is_new = !record.plugins.iter().any(|plugin| plugin.name == args.plugin);
     let loaded =

@@ -1,5 +1,7 @@
 //! `show`.
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 
 use super::Globals;
@@ -16,15 +18,21 @@ pub fn run(globals: &Globals, args: Args) -> Result<()> {
     let config = globals.config()?;
     let (name, template) = globals.template(&config, args.template.as_deref())?;
     if globals.json {
-        let mut document = json!(template);
-        document["volumes"] = json!([]);
-        return ui::json(&document);
+        return ui::json(&json!(template));
     }
     let mut table = toml::Table::try_from(&template).context("cannot print the template")?;
+    table["volumes"] = Vec::from_iter(template.volumes.iter().map(|volume| volume.name.clone())).into();
     drop_unset(&mut table);
     let cluster = toml::Table::from_iter([(name, table.into())]);
     ui::status(format!("# from {}", config.source.name));
-    ui::result(toml::Table::from_iter([("cluster".to_owned(), cluster.into())]).to_string().trim_end())
+    let volumes = BTreeMap::from_iter(template.volumes.iter().map(|volume| (&volume.name, &volume.table)));
+    let volumes = toml::Table::try_from(volumes).context("cannot print the volumes")?;
+    let mut file = toml::Table::from_iter([
+        ("cluster".to_owned(), cluster.into()),
+        ("volume".to_owned(), volumes.into()),
+    ]);
+    drop_unset(&mut file);
+    ui::result(file.to_string().trim_end())
 }
 
 /// Leaves what a config could say, so that the output can be pasted into one.

@@ -64,27 +64,33 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
 async fn stop(found: &Found, config: &Config, force: bool, interrupts: &Interrupts) -> Result<()> {
     let (provider, cluster) = (&*found.provider, &found.cluster);
     let Some(master) = cluster.master() else { return Ok(()) };
+    // Healing ends first: it would replace the workers, and may have the locks.
+    let pause = async { Books::open(provider, cluster, config, false).await?.helm.pause().await };
+    let is_reachable = match interrupts.until(1, pause).await {
+        Err(error) if error.kind == Kind::Interrupted => return Err(error),
+        paused => paused.inspect_err(|error| ui::verbose(&error.message)).is_ok(),
+    };
     let _lock =
         if force { None } else { Some(Folder::of(&cluster.place, &cluster.name)?.lock(&cluster.name)?) };
     // Stopping saves money, so it must not depend on SSH. The books then only err on the high side.
-    let mut books = match interrupts.until(1, Books::open(provider, cluster, config, true)).await {
+    let open = async {
+        if is_reachable { Books::open(provider, cluster, config, true).await.map(Some) } else { Ok(None) }
+    };
+    let mut books = match interrupts.until(1, open).await {
         Err(error) if error.kind == Kind::Interrupted || (error.kind == Kind::Locked && !force) => {
             return Err(error);
         }
-        books => books.inspect_err(|error| ui::verbose(&error.message)).ok(),
+        books => books.inspect_err(|error| ui::verbose(&error.message)).ok().flatten(),
     };
     ui::status(format!("Stopping {}", cluster.name));
+    super::ssh_config::refresh(cluster, None);
     let workers: Vec<Node> = cluster.alive().filter(|node| !node.is_master()).cloned().collect();
     // The master stops as soon as the workers are on their way: their shutdown can take minutes.
     if !workers.is_empty()
         && provider.terminate(&workers).await.is_ok()
         && let Some(books) = &mut books
     {
-        let ended = workers.iter().map(|node| Node {
-            state: NodeState::Ending,
-            ended: Some(provider.now()),
-            ..node.clone()
-        });
+        let ended = workers.iter().map(|node| node.clone().ending(provider.now()));
         books.record.settle(
             &ended.chain([master.clone()]).collect::<Vec<_>>(),
             &books.helm.witness,

@@ -32,6 +32,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     if !globals.yes && !args.targets.confirm {
         ui::confirm(&clusters.iter().map(what_is_lost).collect::<Vec<_>>(), "Terminate?")?;
     }
+    let kept = join_all(clusters.iter().map(volumes_of)).await;
     let interrupts = Interrupts::catch()?;
     let outcomes = join_all(clusters.iter().map(|found| terminate(found, args.timeout, &interrupts))).await;
     let gone = clusters
@@ -52,6 +53,11 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
                 cluster.name, cluster.place
             ))?;
         }
+    }
+    for name in kept.iter().flatten() {
+        ui::notice(format!(
+            "The volume {name} is kept, with its files, until `gcluster removevolume {name}`."
+        ));
     }
     error::all(outcomes).map(drop)
 }
@@ -76,16 +82,30 @@ async fn find(globals: &Globals, config: &Config, names: &[String]) -> Result<Ve
     }
 }
 
+/// Only for the user's information, so nothing here may hold up the end.
+async fn volumes_of(found: &Found) -> Vec<String> {
+    if found.cluster.label(labels::VOLUMES).is_empty() {
+        return Vec::new();
+    }
+    let volumes = tokio::time::timeout(Duration::from_secs(5), found.provider.store().volumes()).await;
+    let volumes = volumes.ok().and_then(Result::ok).unwrap_or_default().into_iter();
+    volumes
+        .filter(|it| it.holders.iter().any(|holder| holder.cluster == found.cluster.name))
+        .map(|it| it.name().to_owned())
+        .collect()
+}
+
 fn what_is_lost(found: &Found) -> String {
     let cluster = &found.cluster;
     let (name, place) = (&cluster.name, &cluster.place);
     match cluster.alive().count() {
         0 => format!("{name} in {place} has no node left. All that remains of it will be deleted."),
         nodes => format!(
-            "{name} in {place}, owned by {}, has {}. All files on them will be deleted, the home of {} included.",
+            "{name} in {place}, owned by {}, has {}. All files on them will be deleted, the home of {} included.{}",
             cluster.label(labels::OWNER),
             ui::count(nodes, "node"),
             cluster.label(labels::USER),
+            if cluster.label(labels::VOLUMES).is_empty() { "" } else { " Its volumes are kept." },
         ),
     }
 }
@@ -96,6 +116,7 @@ async fn terminate(found: &Found, timeout: Span, interrupts: &Interrupts) -> Res
     let nodes = cluster.alive().cloned().collect();
     let mut teardown = Teardown::new(&*found.provider, &cluster.name, Scope::Whole, nodes, Vec::new());
     teardown.run_until(interrupts, 1, timeout.0).await?;
+    super::ssh_config::refresh(cluster, None);
     Folder::of(&cluster.place, &cluster.name).iter().for_each(Folder::forget);
     Ok(())
 }

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::storage::{Bucket, VolumeTable};
 use super::values::{
-    DiskSize, Dollars, Gpus, GroupId, Hops, Image, InstanceType, MarketChoice, NodeCount, OneOrMore, OrOff,
-    Port, ProviderKind, Region, Shell, Source, Span, Tags, UserName, Zone,
+    Checksum, DiskSize, Dollars, Gpus, GroupId, Hops, Image, InstanceType, MarketChoice, NodeCount,
+    OneOrMore, OrOff, Port, ProviderKind, Region, Shell, Source, Span, Tags, UserName, Zone,
 };
 
 #[derive(Debug, Default, Deserialize)]
@@ -21,7 +22,7 @@ pub struct File {
     pub key: BTreeMap<String, Key>,
     pub plugin: BTreeMap<String, toml::Table>,
     pub gcp: Option<IgnoredAny>,
-    pub volume: Option<IgnoredAny>,
+    pub volume: BTreeMap<String, VolumeTable>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -104,9 +105,13 @@ layer! {
         abandon_after: Span,
         master: MasterLayer,
         group: Vec<GroupLayer>,
-        volumes: IgnoredAny,
-        buckets: IgnoredAny,
-        heal: IgnoredAny,
+        volumes: Vec<String>,
+        buckets: Vec<Bucket>,
+        heal: bool,
+        heal_binary: String,
+        heal_checksum: Checksum,
+        min_nodes: NodeCount,
+        max_nodes: NodeCount,
     }
 }
 
@@ -141,14 +146,11 @@ impl Layer {
         if self.proxy_jump.is_some() || self.proxy_command.is_some() {
             (parent.proxy_jump, parent.proxy_command) = (None, None);
         }
+        if self.heal_binary.is_some() {
+            parent.heal_checksum = None;
+        }
         let parent_master = parent.master.take().unwrap_or_default();
         self.master = Some(self.master.unwrap_or_default().over(parent_master));
         self.over(parent)
-    }
-
-    /// The first key that is set although its feature does not exist yet.
-    pub fn unbuilt_key(&self) -> Option<&'static str> {
-        let keys = [("volumes", self.volumes), ("buckets", self.buckets), ("heal", self.heal)];
-        keys.into_iter().find_map(|(key, value)| value.map(|_| key))
     }
 }

@@ -2,7 +2,9 @@
 
 pub mod file;
 mod resolve;
+mod roster;
 pub mod source;
+mod storage;
 mod template;
 pub mod values;
 
@@ -10,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::resolve::{Lineage, unbuilt};
 use self::source::TomlSource;
+pub use self::storage::{Access, VolumeSpec, check_throughput};
 pub use self::template::{Machines, Pool, Template};
 use crate::error::{Error, Result};
 use crate::ssh::KeySource;
@@ -34,10 +37,8 @@ impl Config {
             None => TomlSource::new("the built-in example config", EXAMPLE),
         };
         let file: file::File = source.parse()?;
-        for (table, set) in [("gcp", file.gcp), ("volume", file.volume)] {
-            if set.is_some() {
-                return Err(source.at(&[table], unbuilt(&format!("`[{table}]`")).hint("remove this table")));
-            }
+        if file.gcp.is_some() {
+            return Err(source.at(&["gcp"], unbuilt("`[gcp]`").hint("remove this table")));
         }
         Ok(Self { file, source, path })
     }

@@ -52,14 +52,13 @@ impl<'a> Lineage<'a> {
     pub fn resolve(&self, flags: &Layer) -> Result<Template> {
         let layers = self.names.iter().map(|name| self.config.file.cluster[*name].clone());
         let layer = layers.fold(flags.clone(), Layer::extend);
-        if let Some(key) = layer.unbuilt_key() {
-            return Err(self.at(key, unbuilt(&format!("`{key}`")).hint("remove this key")));
-        }
         if layer.size.is_none() {
             let error = Error::usage(format!("the template `{}` has no size", self.names[0]));
             return Err(self.at("size", error.hint("add `size = 3`; the master counts as one")));
         }
-        let template = with_defaults(layer, flags, self.config);
+        let names = layer.volumes.as_deref().unwrap_or_default();
+        let volumes = self.config.volumes(names, |error| self.at("volumes", error))?;
+        let template = Template { volumes, ..with_defaults(layer, flags, self.config) };
         self.check(&template).map_err(|(key, error)| self.at(key, error))?;
         Ok(template)
     }
@@ -141,6 +140,29 @@ impl<'a> Lineage<'a> {
             let message = "`security_groups` lists more than 4".to_owned();
             return fault("security_groups", message, "a node can have 5, and one is the cluster's own");
         }
+        if template.buckets.len() > 10 {
+            return fault(
+                "buckets",
+                "`buckets` lists more than 10".to_owned(),
+                "name a folder that holds several",
+            );
+        }
+        if template.heal_binary.as_deref().is_some_and(is_url) != template.heal_checksum.is_some() {
+            let message =
+                "`heal_checksum` goes with an address in `heal_binary`, and only with that".to_owned();
+            return fault(
+                "heal_binary",
+                message,
+                "write both, the checksum as \"sha256:…\", or give a file's path",
+            );
+        }
+        if template.min_nodes.zip(template.max_nodes).is_some_and(|(least, most)| least > most) {
+            return fault(
+                "min_nodes",
+                "`min_nodes` is above `max_nodes`".to_owned(),
+                "lower it; both count the master",
+            );
+        }
         if let Some(name) = &template.key {
             self.config.key(name).map_err(|error| ("key", error))?;
         }
@@ -150,6 +172,10 @@ impl<'a> Lineage<'a> {
 
 pub fn unbuilt(feature: &str) -> Error {
     Error::usage(format!("this version of gcluster does not support {feature}"))
+}
+
+fn is_url(text: &str) -> bool {
+    text.starts_with("https://") || text.starts_with("http://")
 }
 
 fn with_defaults(layer: Layer, flags: &Layer, config: &Config) -> Template {
@@ -208,6 +234,17 @@ fn with_defaults(layer: Layer, flags: &Layer, config: &Config) -> Template {
         placement_group: layer.placement_group.or(layer.efa).unwrap_or(false) && size > 1,
         efa: layer.efa.unwrap_or(false),
         security_groups: layer.security_groups.unwrap_or_default(),
+        volumes: Vec::new(),
+        buckets: layer.buckets.unwrap_or_default(),
+        heal: layer.heal.unwrap_or(false),
+        heal_binary: layer.heal_binary.map(|text| match is_url(&text) {
+            true => text,
+            false => config.resolve_path(text.as_ref()).display().to_string(),
+        }),
+        heal_checksum: layer.heal_checksum,
+        min_nodes: layer.min_nodes.map(|count| count.0),
+        max_nodes: layer.max_nodes.map(|count| count.0),
+        resized: None,
         master,
         group: groups.into_iter().map(|layer| group(layer, &workers)).collect(),
         workers,

@@ -1,12 +1,13 @@
 //! A template with `extends`, flags and defaults resolved. It is written under the TOML's own keys.
 
-use std::ops::Range;
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::storage::{Bucket, VolumeSpec};
 use super::values::{
-    DiskSize, Dollars, Gpus, GroupId, Hops, Image, InstanceType, MarketChoice, OrOff, Port, ProviderKind,
-    Region, Shell, Source, Span, Tags, UserName, Zone,
+    Checksum, DiskSize, Dollars, Gpus, GroupId, Hops, Image, InstanceType, MarketChoice, OrOff, Port,
+    ProviderKind, Region, Shell, Source, Span, Tags, UserName, Zone,
 };
 use crate::names;
 
@@ -42,8 +43,18 @@ pub struct Template {
     pub placement_group: bool,
     pub efa: bool,
     pub security_groups: Vec<GroupId>,
+    pub volumes: Vec<VolumeSpec>,
+    pub buckets: Vec<Bucket>,
+    pub heal: bool,
+    pub heal_binary: Option<String>,
+    pub heal_checksum: Option<Checksum>,
+    pub min_nodes: Option<u32>,
+    pub max_nodes: Option<u32>,
     pub master: Master,
     pub group: Vec<Group>,
+    /// The workers, once nodes have been added or removed. `size` and `group` stay as they were at the start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resized: Option<Vec<Pool>>,
 }
 
 /// What to rent for some nodes.
@@ -72,10 +83,10 @@ pub struct Group {
     pub machines: Machines,
 }
 
-/// A run of node numbers that are rented alike.
-#[derive(Clone, Debug)]
+/// Nodes that are rented alike.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Pool {
-    pub numbers: Range<u32>,
+    pub numbers: BTreeSet<u32>,
     pub machines: Machines,
 }
 
@@ -88,17 +99,28 @@ impl Pool {
 impl Template {
     /// In launch order: scarce workers choose the zone, and the master follows them.
     pub fn pools(&self) -> Vec<Pool> {
-        let mut pools = Vec::new();
-        let mut next = 1;
+        let master = Pool { numbers: [names::MASTER].into(), machines: self.master.machines.clone() };
+        if let Some(workers) = &self.resized {
+            return workers.iter().cloned().chain([master]).collect();
+        }
+        let (mut pools, mut next) = (Vec::new(), 1);
         for group in &self.group {
-            pools.push(Pool { numbers: next..next + group.count, machines: group.machines.clone() });
+            pools.push(Pool {
+                numbers: (next..next + group.count).collect(),
+                machines: group.machines.clone(),
+            });
             next += group.count;
         }
         if next < self.size {
-            pools.push(Pool { numbers: next..self.size, machines: self.workers.clone() });
+            pools.push(Pool { numbers: (next..self.size).collect(), machines: self.workers.clone() });
         }
-        pools.push(Pool { numbers: 0..1, machines: self.master.machines.clone() });
+        pools.push(master);
         pools
+    }
+
+    /// For work that leaves the firewall as it is, and so need not know the caller's address.
+    pub fn without_way_in(&self) -> Self {
+        Self { ssh_from: Vec::new(), ports: Vec::new(), ..self.clone() }
     }
 
     /// A master without GPUs leaves the work to workers that have some.

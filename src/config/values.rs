@@ -55,7 +55,16 @@ macro_rules! checked_text {
     };
 }
 
+pub(super) use {as_text, checked_text};
+
 as_text!(Gpus, DiskSize, Span, Source, PortRange);
+checked_text!(
+    Checksum,
+    |text| text
+        .strip_prefix("sha256:")
+        .is_some_and(|hex| hex.len() == 64 && hex.chars().all(|c| c.is_ascii_hexdigit())),
+    "\"sha256:\" and a whole digest"
+);
 
 checked_text!(
     GroupId,
@@ -63,7 +72,7 @@ checked_text!(
     "a security group's id, such as \"sg-0123456789abcdef0\""
 );
 
-fn lower_case_with(text: &str, others: &str) -> bool {
+pub(super) fn lower_case_with(text: &str, others: &str) -> bool {
     text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || others.contains(c))
 }
 
@@ -145,7 +154,7 @@ impl<T: Serialize> Serialize for OrOff<T> {
     }
 }
 
-fn parse_value<T: FromStr>(value: &toml::Value) -> Result<T, T::Err> {
+pub(super) fn parse_value<T: FromStr>(value: &toml::Value) -> Result<T, T::Err> {
     value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
 }
 

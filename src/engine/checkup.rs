@@ -8,8 +8,8 @@ use futures::future::join_all;
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::node::gpus::Health;
-use crate::node::{self, REPORT_MARK, Report};
-use crate::provider::{Node, NodeState, labels};
+use crate::node::{self, Report};
+use crate::provider::{Node, NodeState};
 use crate::ssh::{Connection, Login, RootShell};
 
 pub struct Checkup {
@@ -40,9 +40,13 @@ impl Checkup {
         verdicts
     }
 
+    /// In the last round.
+    pub fn has_answered(&self, node: &Node) -> bool {
+        self.shells.contains_key(&node.id)
+    }
+
     async fn ask(&self, node: &Node, shell: Option<RootShell>) -> Result<(RootShell, Health)> {
-        let target =
-            node.ssh_target(node.label(labels::LOGIN_USER)).filter(|_| node.state == NodeState::Running);
+        let target = node.own_target(&self.login).filter(|_| node.state == NodeState::Running);
         let target = target.ok_or_else(|| Error::failed(format!("it is {}", node.state)))?;
         let mut shell = match shell {
             Some(shell) => shell,
@@ -53,11 +57,7 @@ impl Checkup {
             }
         };
         let mut report = Report::new();
-        let note = |line: &str| {
-            let fact = line.strip_prefix(REPORT_MARK).and_then(|fact| fact.split_once('='));
-            report.extend(fact.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        };
-        match shell.run(&node::probe_gpus(), note).await? {
+        match shell.run(&node::probe_gpus(), |line| node::note(&mut report, line)).await? {
             0 => Ok((shell, Health::judge(&report, node.gpus().count))),
             status => Err(Error::failed(format!("the GPU probe ended with status {status}"))),
         }

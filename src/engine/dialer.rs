@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::hold::{self, Hold};
 use crate::error::Error;
-use crate::provider::{Node, labels};
+use crate::provider::Node;
 use crate::ssh::{ConnectError, Connection, Login, RootShell};
 
 /// An image may show a key of its own for a moment, before cloud-init replaces it.
@@ -61,8 +61,7 @@ impl Dialer {
             for attempt in 1.. {
                 let latest = updates.borrow_and_update().iter().find(|it| it.id == node.id).cloned();
                 let node = latest.unwrap_or_else(|| node.clone());
-                let target =
-                    node.ssh_target(node.label(labels::LOGIN_USER)).filter(|_| node.private_ip.is_some());
+                let target = node.own_target(&self.login).filter(|_| node.private_ip.is_some());
                 let Some(target) = target else {
                     updates.changed().await.ok()?;
                     continue;

@@ -7,12 +7,13 @@ use futures::future::join_all;
 use tokio::sync::watch;
 
 use super::dialer::{Dialer, Entered};
+use super::hold::Presence;
 use super::monitor::{self, Monitor};
 use crate::cluster::Cluster;
 use crate::error::{self, Context, Error, Result};
 use crate::money::Witness;
 use crate::node::guard::{self, Orders};
-use crate::node::{self, REPORT_MARK};
+use crate::node::{self, Leaving, REPORT_MARK, Report, Sight};
 use crate::provider::{Node, NodeState, Provider};
 use crate::ssh::{RootShell, Script};
 use crate::state::Record;
@@ -39,22 +40,26 @@ impl Helm {
         let updates = monitor.nodes.subscribe();
         let waiting = ui::Waiting::new();
         let say = |trouble: &str| waiting.set(&format!("Waiting for the master: {trouble}"));
-        let mut master = tokio::select! {
+        let master = tokio::select! {
             entered = dialer.enter(updates, master, lock, say) => entered?,
             lost = monitor.await_loss() => return Err(monitor::lost(&lost?)),
         };
         drop(waiting);
+        let mut helm = Self { master, witness: Witness::default() };
+        helm.read_record().await.map(|record| (helm, record))
+    }
+
+    pub async fn read_record(&mut self) -> Result<Option<Record>> {
         let (mut encoded, mut witness) = (String::new(), Witness::default());
         let each_line =
             |line: &str| match line.strip_prefix(REPORT_MARK).and_then(|it| it.strip_prefix("record ")) {
                 Some(part) => encoded += part,
                 None => guard::add_to_witness(&mut witness, line),
             };
-        master.shell.run(&node::read_record(), each_line).await?;
+        self.master.shell.run(&node::read_record(), each_line).await?;
+        self.witness = witness;
         let bytes = BASE64.decode(encoded.as_bytes()).context("the master's record is damaged")?;
-        let record =
-            (!bytes.is_empty()).then(|| Record::parse(&String::from_utf8_lossy(&bytes))).transpose()?;
-        Ok((Self { master, witness }, record))
+        (!bytes.is_empty()).then(|| Record::parse(&String::from_utf8_lossy(&bytes))).transpose()
     }
 
     /// Boots a stopped master. It holds the user's files, so no failure leads to another in its place.
@@ -79,7 +84,34 @@ impl Helm {
     }
 
     pub async fn save(&mut self, record: &Record) -> Result<()> {
-        run(&mut self.master.shell, &node::write_record(record)?).await
+        self.run(&node::write_record(record)?).await.map(drop)
+    }
+
+    pub(super) async fn run(&mut self, script: &Script) -> Result<Report> {
+        run(&mut self.master.shell, script).await
+    }
+
+    /// Closes these workers to new jobs. Returns whether they still have any.
+    pub async fn drain(&mut self, record: &Record, reason: Leaving, numbers: &[u32]) -> Result<bool> {
+        Ok(self.run(&node::drain(record, reason, numbers)).await?.contains_key("busy"))
+    }
+
+    pub async fn look_out(&mut self, with_demand: bool) -> Result<Sight> {
+        Ok(Sight::from_report(&self.run(&Sight::script(with_demand)).await?))
+    }
+
+    /// Those of these workers on which someone works outside the queue.
+    pub async fn find_in_use(&mut self, numbers: &[u32]) -> Result<Vec<u32>> {
+        Ok(node::in_use(&self.run(&node::find_in_use(numbers)).await?))
+    }
+
+    pub async fn stand_watch(&self, scales: bool) -> Result<Presence> {
+        Presence::announce(&self.master.shell.connection, scales).await
+    }
+
+    /// Ends all healing until the next start.
+    pub async fn pause(&mut self) -> Result<()> {
+        self.run(&node::pause()).await.map(drop)
     }
 
     /// Gives every running node new limits.
@@ -95,18 +127,20 @@ impl Helm {
     }
 }
 
-async fn run(shell: &mut RootShell, script: &Script) -> Result<()> {
-    let mut last_line = String::new();
-    match shell
-        .run(script, |line| {
-            if !line.is_empty() {
-                line.clone_into(&mut last_line)
-            }
-        })
-        .await?
-    {
-        0 => Ok(()),
-        status => Err(Error::failed(format!("a node could not take the change: exit status {status}"))
-            .detail(last_line)),
+async fn run(shell: &mut RootShell, script: &Script) -> Result<Report> {
+    let (mut report, mut tail) = (Report::new(), Vec::new());
+    let each_line = |line: &str| {
+        node::note(&mut report, line);
+        if !line.is_empty() && !line.starts_with(REPORT_MARK) {
+            tail.push(line.to_owned());
+            tail.drain(..tail.len().saturating_sub(5));
+        }
+    };
+    match shell.run(script, each_line).await? {
+        0 => Ok(report),
+        status => {
+            Err(Error::failed(format!("a node could not take the change: exit status {status}"))
+                .details(tail))
+        }
     }
 }

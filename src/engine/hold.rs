@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use russh::ChannelMsg;
+use russh::client::Msg;
+use russh::{Channel, ChannelMsg};
 use tokio::sync::oneshot;
 
 use crate::error::{Context, Error, Kind, Result};
-use crate::node::{REPORT_MARK, guard};
+use crate::node::{REPORT_MARK, WATCHERS, guard};
 use crate::ssh::Connection;
 
 /// The node frees the lock when the connection ends, or is silent for 90 s.
@@ -67,4 +68,33 @@ impl Hold {
 pub fn locked(cluster: &str) -> Error {
     Error::new(Kind::Locked, format!("another gcluster is changing {cluster}"))
         .hint("wait for it to end, then run this again; a lost one's lock lapses within two minutes")
+}
+
+/// Shows on the master that someone is watching, for as long as its connection lasts.
+pub struct Presence {
+    _channel: Channel<Msg>,
+}
+
+impl Presence {
+    /// Many may heal a cluster, but two that scaled it would work against each other.
+    pub async fn announce(connection: &Connection, scales: bool) -> Result<Self> {
+        let alone = if scales { format!("flock -w 3 {WATCHERS}.scaler") } else { String::new() };
+        let mut channel = connection
+            .start(&format!("exec sudo -n flock -s {WATCHERS} {alone} sh -c 'echo {REPORT_MARK}; exec cat'"))
+            .await?;
+        loop {
+            match channel.wait().await {
+                Some(ChannelMsg::Data { data })
+                    if String::from_utf8_lossy(&data).contains(REPORT_MARK.trim()) =>
+                {
+                    return Ok(Self { _channel: channel });
+                }
+                Some(ChannelMsg::Close) | None => {
+                    return Err(Error::failed("another watcher already grows and shrinks this cluster")
+                        .hint("end that one, or leave the limits out so that this one only heals"));
+                }
+                Some(_) => {}
+            }
+        }
+    }
 }

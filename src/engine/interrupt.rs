@@ -45,6 +45,11 @@ impl Interrupts {
         Ok(Self(COUNT.get_or_init(|| sender).subscribe()))
     }
 
+    /// Lets the work that undoes an interrupted step be interrupted in its turn.
+    pub fn forgive() {
+        COUNT.get().iter().for_each(|sender| sender.send_modify(|count| *count = 0));
+    }
+
     pub fn count(&self) -> u32 {
         *self.0.borrow()
     }

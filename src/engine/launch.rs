@@ -46,10 +46,8 @@ impl Start<'_> {
                 Step::Done => return Ok(()),
                 Step::Launch(gap, offer) => (gap, offer),
                 Step::Forgo(gap) => {
-                    ui::status(format!(
-                        "Going on without {}, as `min_size` allows",
-                        names::nodes(gap.first, gap.count)
-                    ));
+                    let why = if self.settled.is_none() { ", as `min_size` allows" } else { "" };
+                    ui::status(format!("Going on without {}{why}", names::nodes(gap.first, gap.count)));
                     self.ladder.forgo(gap.numbers());
                     continue;
                 }
@@ -65,7 +63,7 @@ impl Start<'_> {
             };
             let rung = describe(gap, &offer);
             ui::status(format!("Launching {rung}"));
-            let launch = self.compose(gap, &offer)?;
+            let launch = self.compose(gap, &offer);
             self.site.reserve_addresses(&self.nodes, &launch).await?;
             if self.provider.listings_lag() {
                 self.folder.journal().add(&launch)?;
@@ -102,25 +100,19 @@ impl Start<'_> {
         }
     }
 
-    fn compose(&self, gap: Gap, offer: &Offer) -> Result<Launch> {
+    fn compose(&self, gap: Gap, offer: &Offer) -> Launch {
         let (token, is_master) = (names::random_id(), gap.first == names::MASTER);
         let orders = self.orders(guard::LEAST_DURING_SET_UP);
-        let boot = Boot::new(&self.record.template, &self.dialer.login.key.to_openssh()?, &orders, is_master);
+        let cluster_key = self.record.cluster_key.public().to_openssh();
+        let boot =
+            Boot::new(&self.record.template, [&self.record.login_key, &cluster_key], &orders, is_master);
         let labels = self
             .labels()
             .with(labels::LAUNCH, &token)
             .with(labels::BOOT_KEY, boot.host_key.public().to_label())
             .with(labels::LOGIN_USER, &boot.login_user);
         let (first, count, least) = (gap.first, gap.count, self.ladder.least(gap));
-        Ok(Launch {
-            token,
-            first,
-            count,
-            least,
-            offer: offer.clone(),
-            labels: offer.gpus.label(labels),
-            boot,
-        })
+        Launch { token, first, count, least, offer: offer.clone(), labels: offer.gpus.label(labels), boot }
     }
 
     /// Waits until the nodes that were given up are gone, and so free of the quota.

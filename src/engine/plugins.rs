@@ -55,31 +55,29 @@ impl PluginRun<'_> {
         for plugin in self.plugins {
             self.phase(plugin, Phase::Check).await?;
         }
-        self.install_probes().await
+        self.install_hooks().await
     }
 
-    /// Leaves each `busy` script with the guard, and takes away those of plugins no longer listed.
-    async fn install_probes(&mut self) -> Result<()> {
+    /// Leaves the scripts that a node runs by itself, and takes away those of plugins no longer listed.
+    async fn install_hooks(&mut self) -> Result<()> {
         let master_ip = node::private_ip(&self.sessions[0].node);
         let mut scripts = BTreeMap::new();
-        for session in self.sessions.iter() {
-            let mut probes = Vec::new();
+        for session in self.sessions.iter().filter(|session| !session.is_settled) {
+            let (mut hooks, is_master) = (Vec::new(), session.node.is_master());
             for plugin in &self.record.plugins {
-                if let Some(task) =
-                    plugin.tasks.get(&Phase::Busy).filter(|task| task.on.includes(session.node.is_master()))
+                for (&phase, task) in
+                    plugin.tasks.range(Phase::Drain..).filter(|(_, task)| task.on.includes(is_master))
                 {
-                    let script = with_cluster(
-                        plugin_script(self.record, plugin, task),
-                        self.record,
-                        plugin,
-                        session,
-                        &master_ip,
-                    );
-                    probes.push((plugin.name.as_str(), script));
+                    let script = plugin_script(self.record, plugin, task);
+                    hooks.push((
+                        phase,
+                        plugin.name.as_str(),
+                        with_cluster(script, self.record, plugin, session, &master_ip),
+                    ));
                 }
             }
-            if !probes.is_empty() || session.node.was_checked() {
-                scripts.insert(session.node.id.clone(), node::guard::install_probes(probes)?);
+            if !hooks.is_empty() || session.node.was_checked() {
+                scripts.insert(session.node.id.clone(), node::guard::install_hooks(hooks)?);
             }
         }
         on_each(self.sessions, "busy probes", |session| scripts.get(&session.node.id).cloned()).await
@@ -87,6 +85,9 @@ impl PluginRun<'_> {
 
     async fn download(&mut self, plugin: &Plugin) -> Result<()> {
         let Some((master, workers)) = self.sessions.split_first_mut() else { return Ok(()) };
+        if master.is_settled && workers.iter().all(|worker| worker.is_settled) {
+            return Ok(());
+        }
         for (name, download) in &plugin.downloads {
             let (title, path) = (format!("{}: download", plugin.name), download_path(plugin, name));
             let report =
@@ -95,7 +96,8 @@ impl PluginRun<'_> {
                 report.get("sha256").ok_or_else(|| Error::failed("the master reported no checksum"))?;
             let (title, script) =
                 (format!("{}: copy from the master", plugin.name), node::copy_from_master(&path, sha256));
-            let copies = stream::iter(workers.iter_mut()).map(|worker| worker.step(&title, &script));
+            let copies = stream::iter(workers.iter_mut().filter(|worker| !worker.is_settled))
+                .map(|worker| worker.step(&title, &script));
             gather(copies.buffer_unordered(COPIES_AT_ONCE)).await?;
         }
         Ok(())
@@ -106,7 +108,10 @@ impl PluginRun<'_> {
             let common = plugin_script(self.record, plugin, task).with("PHASE", phase);
             let master_ip = node::private_ip(&self.sessions[0].node);
             let script = |session: &Session| {
-                let script = task.on.includes(session.node.is_master()).then(|| common.clone())?;
+                let is_master = session.node.is_master();
+                let is_due =
+                    !session.is_settled || phase == Phase::Members || (phase == Phase::Check && is_master);
+                let script = (is_due && task.on.includes(is_master)).then(|| common.clone())?;
                 // What `install` leaves behind must hold on any such node of any cluster.
                 Some(match phase {
                     Phase::Install => with_kind_of_node(script, session),
@@ -197,6 +202,11 @@ fn with_cluster(
         .with("SHARE_HOME", record.template.share_home)
         .with("MASTER_IP", master_ip)
         .with("NODES_FILE", node::NODES_FILE)
+        .with("SPARE_FILE", node::SPARE_FILE)
+        .with(
+            "BUCKETS",
+            record.template.buckets.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"),
+        )
         .with("NODE", node.name())
         .with("NODE_IP", node::private_ip(node))
         .with("RUNS_JOBS", session.runs_jobs)

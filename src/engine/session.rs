@@ -15,7 +15,7 @@ use crate::error::{self, Context, Error, Result};
 use crate::node::gpus::Health;
 use crate::node::{self, Facts, REPORT_MARK, Report};
 use crate::provider::Node;
-use crate::ssh::{RootShell, Script};
+use crate::ssh::{Connection, RootShell, Script};
 use crate::state::{self, Record};
 use crate::ui::{self, Bar};
 
@@ -38,6 +38,8 @@ pub struct Session {
     /// Its GPUs have yet to pass the health gate, since a plugin may bring their driver.
     pub awaits_driver: bool,
     pub reboots: u32,
+    /// It is at work in a cluster that only gains or loses other nodes, and so is left alone where it can be.
+    pub is_settled: bool,
     /// When the node was told to reboot, until it is back.
     rebooting: Option<Instant>,
     way_back: WayBack,
@@ -71,6 +73,7 @@ impl Session {
             connected: Instant::now(),
             awaits_driver: false,
             reboots: 0,
+            is_settled: false,
             rebooting: None,
             way_back,
             hold,
@@ -81,6 +84,18 @@ impl Session {
             logged: 0,
             secrets: record.secrets.values().cloned().collect(),
         })
+    }
+
+    pub fn connection(&self) -> Connection {
+        self.shell.connection.clone()
+    }
+
+    /// For a node that is already set up.
+    pub async fn recall(&mut self, record: &Record) -> Result<()> {
+        let report = self.step("connecting", &node::recall(record)).await?;
+        self.facts = Facts::from_report(&report)?;
+        self.runs_jobs = report.get("runs_jobs").is_some_and(|it| it == "true");
+        Ok(())
     }
 
     /// Runs a script, and again after each reboot that it asks for.

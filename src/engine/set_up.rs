@@ -48,6 +48,7 @@ impl Start<'_> {
         monitor.follow(&self.retired);
         let (mut crew, mut progress) = (Crew::default(), None);
         loop {
+            interrupts.until(1, self.drain_lost()).await?;
             self.launch_missing(interrupts).await?;
             interrupts.until(1, self.site.assign_addresses(&self.nodes)).await?;
             interrupts.until(1, self.account()).await?;
@@ -56,7 +57,9 @@ impl Start<'_> {
             self.dispatch(
                 &mut crew,
                 &monitor,
-                progress.get_or_insert_with(|| Progress::new(self.record.template.size)),
+                progress.get_or_insert_with(|| {
+                    Progress::new(self.record.template.roster().last().map_or(1, |last| last + 1))
+                }),
             );
             let Some(casualty) = interrupts.until(1, self.advance(&mut crew, &mut monitor)).await? else {
                 return Ok(());
@@ -69,6 +72,18 @@ impl Start<'_> {
             let failed = self.judge(casualty, &mut crew)?;
             self.give_up(vec![failed]).await?;
         }
+    }
+
+    /// So that their jobs are requeued now, and a replacement takes none before it is ready.
+    async fn drain_lost(&mut self) -> Result<()> {
+        let script = node::drain_lost(self.nodes.iter().filter(|node| node.state == NodeState::Running));
+        // A master that has just booted has no scheduler to tell yet.
+        if let Some(helm) = &mut self.helm
+            && let Err(error) = helm.run(&script).await
+        {
+            ui::verbose(error.details.join("\n"));
+        }
+        Ok(())
     }
 
     /// Brings the crew in line with the nodes that exist.
@@ -86,6 +101,7 @@ impl Start<'_> {
                 record: record.clone(),
                 orders: self.orders(guard::LEAST_DURING_SET_UP),
                 dialer: self.dialer.clone(),
+                is_settled: self.settled.is_some() && node.was_checked(),
                 lock: !(node.is_master() && self.helm.is_some()),
                 updates: monitor.nodes.subscribe(),
                 log: self.folder.log(&node.name()),
@@ -153,6 +169,12 @@ impl Start<'_> {
         // When nobody answers, the fault is in the way there.
         let all_silent =
             node.is_alive() && self.nodes.len() > 1 && !crew.anyone_answered.load(Ordering::Relaxed);
+        if !is_expendable && !node.is_master() {
+            let (cluster, name) = (&self.record.name, node.name());
+            return Err(error.hint(format!(
+                "{name} may hold files, so it is kept; `gcluster removenode {cluster} {name} --force` ends it"
+            )));
+        }
         if !replaceable || !is_expendable || all_silent {
             return Err(error);
         }
@@ -163,7 +185,11 @@ impl Start<'_> {
             true => "replacing it",
             false if !node.is_master() && self.ladder.spare() > 0 => {
                 self.ladder.forgo([node.number()]);
-                "going on without it, as `min_size` allows"
+                if self.settled.is_some() {
+                    "going on without it"
+                } else {
+                    "going on without it, as `min_size` allows"
+                }
             }
             false => {
                 return Err(error.detail(format!("{MOST_TRIES} machines in a row have failed as {name}")));
@@ -187,6 +213,7 @@ struct Arrival {
     orders: Orders,
     dialer: Dialer,
     lock: bool,
+    is_settled: bool,
     updates: watch::Receiver<Vec<Node>>,
     log: PathBuf,
     anyone_answered: Arc<AtomicBool>,
@@ -194,7 +221,7 @@ struct Arrival {
 
 impl Arrival {
     async fn set_up(self, bar: Bar) -> Result<Session, Box<Casualty>> {
-        let Self { node, record, orders, dialer, lock, updates, log, anyone_answered } = self;
+        let Self { node, record, orders, dialer, lock, is_settled, updates, log, anyone_answered } = self;
         let failed = |replaceable| {
             let node = node.clone();
             move |error| Box::new(Casualty { node, error, replaceable })
@@ -206,10 +233,14 @@ impl Arrival {
             entered.map_err(|failure| failed(matches!(failure, Unentered::Silent(_)))(failure.into()))?;
         anyone_answered.store(true, Ordering::Relaxed);
 
-        let script = dialer.login.key.to_openssh().and_then(|key| node::set_up(&record, &entered.node, &key));
-        let script = orders.after(began.elapsed()).attach(script.map_err(failed(false))?, &node);
         let way_back = WayBack { dialer, updates };
         let mut session = Session::new(entered, way_back, bar, log, &record).map_err(failed(false))?;
+        if is_settled {
+            session.is_settled = true;
+            return session.recall(&record).await.map(|()| session).map_err(failed(false));
+        }
+        let script = node::set_up(&record, &session.node).map_err(failed(false))?;
+        let script = orders.after(began.elapsed()).attach(script, &node);
         let report = session.step("set-up", &script).await.map_err(failed(true))?;
         session.facts = Facts::from_report(&report).map_err(failed(true))?;
         let health = Health::judge(&report, node.gpus().count);

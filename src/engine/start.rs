@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Dialer, Helm, Interrupts, Scope, Teardown};
+use super::{Dialer, Helm, Interrupts, Program, Scope, Teardown};
 use crate::cluster::{Cluster, limit_labels, roll_call};
+use crate::config::Template;
 use crate::config::values::Source;
 use crate::error::{Error, Kind, Result};
 use crate::money::{self, CutOff, Witness};
@@ -41,6 +42,10 @@ pub struct Start<'a> {
     /// Dollars an hour for each node that this run launched, by id.
     pub rates: BTreeMap<String, Option<f64>>,
     pub stopwatch: Stopwatch,
+    /// Set if this run only changes the workers of a running cluster: the template that holds until it succeeds.
+    pub settled: Option<Template>,
+    /// For the master to heal with.
+    pub healer: Option<Program>,
 }
 
 pub fn present(nodes: &[Node], run: &str) -> Vec<Present> {
@@ -59,15 +64,23 @@ impl Start<'_> {
         if is_new {
             self.folder.clear_logs();
         }
-        self.folder.save(&self.record)?;
+        self.folder.save(&self.interim_record())?;
         self.stopwatch.lap("prepare");
         match interrupts.until(2, self.bring_up(is_new, interrupts)).await {
             Ok(()) => {
                 self.folder.journal().clear();
+                self.folder.save(&self.record)?;
                 Ok(self.cluster())
             }
             Err(failure) => Err(self.roll_back(failure, is_new, interrupts).await),
         }
+    }
+
+    /// If this run is killed, nothing goes on to launch the nodes that only it wanted.
+    fn interim_record(&self) -> Record {
+        let mut record = self.record.clone();
+        record.template = self.settled.clone().unwrap_or(record.template);
+        record
     }
 
     fn cluster(&self) -> Cluster {
@@ -75,9 +88,15 @@ impl Start<'_> {
     }
 
     async fn bring_up(&mut self, is_new: bool, interrupts: &Interrupts) -> Result<()> {
-        self.site.prepare(&self.cluster_labels(), &self.record.ports(), is_new).await?;
+        match self.settled {
+            Some(_) => self.site.adopt(&self.cluster_labels()).await?,
+            None => self.site.prepare(&self.cluster_labels(), &self.record.ports(), is_new).await?,
+        }
+        if self.provider.shares_home() {
+            self.make_volumes(&self.provider.place().region).await?;
+        }
         self.replay().await?;
-        self.drop_doubles().await?;
+        self.drop_surplus().await?;
         interrupts.until(1, self.reopen()).await?;
         self.set_up(interrupts).await?;
         let labels = limit_labels(&self.record.template, self.cut_off.as_ref())
@@ -85,24 +104,32 @@ impl Start<'_> {
         self.label(|_| true, labels).await
     }
 
-    /// Two racing starts that were both killed can leave two nodes of one name.
-    async fn drop_doubles(&mut self) -> Result<()> {
+    /// Two racing starts that were both killed can leave two nodes of one name, and a killed resize some
+    /// that are not wanted.
+    async fn drop_surplus(&mut self) -> Result<()> {
         let in_order = self.cluster().nodes;
         let doubles =
             in_order.windows(2).filter(|pair| pair[0].number() == pair[1].number() && !pair[1].was_checked());
-        self.give_up(doubles.map(|pair| pair[1].clone()).collect()).await
+        self.give_up(doubles.map(|pair| pair[1].clone()).collect()).await?;
+        let roster = self.record.template.roster();
+        let unwanted = self.nodes.iter().filter(|node| !node.is_master() && !roster.contains(&node.number()));
+        self.give_up(unwanted.cloned().collect()).await
     }
 
     /// Readies the nodes of an earlier run for being set up again.
     async fn reopen(&mut self) -> Result<()> {
         // More nodes spend a budget sooner, and the old ones must know that before any is launched.
-        if self.record.template.budget.is_some() && self.nodes.len() < self.record.template.size as usize {
+        if self.record.template.budget.is_some()
+            && self.nodes.len() < self.record.template.wanted_size() as usize
+        {
             let (cluster, orders) = (self.cluster(), self.orders(guard::LEAST_DURING_SET_UP));
             if let Some(helm) = &mut self.helm {
                 helm.give_orders(&cluster, &orders, &self.dialer).await?;
             }
         }
-        self.label(Node::was_checked, Labels::default().with(labels::READY, labels::UNCHECKED)).await?;
+        if self.settled.is_none() {
+            self.revoke_ready().await?;
+        }
         let (name, value) = self.host_key_label();
         self.label(|node| node.labels.get(&name).is_none(), Labels::default().with(&name, value)).await?;
         let stopped: Vec<Node> =
@@ -113,6 +140,10 @@ impl Start<'_> {
             self.provider.wake(&stopped).await?;
         }
         Ok(())
+    }
+
+    pub(super) async fn revoke_ready(&mut self) -> Result<()> {
+        self.label(Node::was_checked, Labels::default().with(labels::READY, labels::UNCHECKED)).await
     }
 
     async fn label(&mut self, wanted: impl Fn(&Node) -> bool, labels: Labels) -> Result<()> {
@@ -135,9 +166,10 @@ impl Start<'_> {
         let all = [&self.nodes[..], &self.retired[..]].concat();
         self.record.ledger.settle(&all, &Witness::default(), self.provider.now());
         self.record.ledger.release_addresses(self.provider.now());
-        self.folder.save(&self.record)?;
+        let record = self.interim_record();
+        self.folder.save(&record)?;
         if let Some(helm) = &mut self.helm {
-            helm.save(&self.record).await?;
+            helm.save(&record).await?;
         }
         // The cut-off from before the launch assumed the dearest rungs, so it can only be too early.
         match money::reckon(self.provider, &self.record, 0.0).await {
@@ -162,10 +194,13 @@ impl Start<'_> {
 
     pub(super) fn labels(&self) -> Labels {
         let ((name, value), template) = (self.host_key_label(), &self.record.template);
-        self.cluster_labels()
+        let volumes = Some(template.volumes.len()).filter(|count| *count > 0);
+        volumes
+            .into_iter()
+            .fold(self.cluster_labels(), |labels, count| labels.with(labels::VOLUMES, count))
             .with(labels::TEMPLATE, labels::fit(&self.record.template_name))
             .with(labels::USER, &template.user)
-            .with(labels::LOGIN_KEY, self.dialer.login.key.fingerprint())
+            .with(labels::LOGIN_KEY, &self.record.login_key_label)
             .with(labels::ADMITS_CALLER, template.ssh_from.contains(&Source::Auto))
             .with(&name, value)
     }
@@ -187,6 +222,7 @@ impl Start<'_> {
         let is_ours = |node: &&Node| node.label(labels::RUN) == self.run && node.is_alive();
         let ours = self.nodes.iter().filter(is_ours).cloned().collect();
         let mut teardown = Teardown::new(self.provider, name, Scope::Run(&self.run), ours, self.site.made());
+        let kept = if self.record.template.volumes.is_empty() { "" } else { " but any volume" };
         let was_interrupted = failure.kind == Kind::Interrupted;
         // The cause goes out now, since removal can take minutes.
         ui::report(&failure);
@@ -194,6 +230,9 @@ impl Start<'_> {
         let stop_at = if was_interrupted { 2 } else { interrupts.count() + 1 };
         match teardown.run_until(interrupts, stop_at, Teardown::DEADLINE).await {
             Err(error) => error,
+            Ok(()) if self.settled.is_some() => {
+                Error::new(failure.kind, format!("no node was added to {name}"))
+            }
             Ok(()) if is_new && teardown.spared_nodes => {
                 self.folder.forget();
                 Error::new(
@@ -203,8 +242,10 @@ impl Start<'_> {
             }
             Ok(()) if is_new => {
                 self.folder.forget();
-                let error =
-                    Error::new(failure.kind, format!("{name} did not start, and nothing of it is left"));
+                let error = Error::new(
+                    failure.kind,
+                    format!("{name} did not start, and nothing of it is left{kept}"),
+                );
                 match was_interrupted || self.nodes.is_empty() {
                     true => error,
                     false => error.hint("--keep-on-failure leaves the nodes running, so that you can look"),

@@ -22,6 +22,8 @@ pub enum Scope<'a> {
     /// What one `start` made.
     Run(&'a str),
     Workers,
+    /// By id.
+    Nodes(&'a [String]),
     /// All but what may hold the home folder; workers' disks too, even if they outlived their nodes.
     Remains,
 }
@@ -157,6 +159,7 @@ impl<'a> Teardown<'a> {
             Scope::Whole => true,
             Scope::Run(run) => node.label(labels::RUN) == run,
             Scope::Workers => !node.is_master(),
+            Scope::Nodes(ids) => ids.contains(&node.id),
             // Whatever has come to life since the user agreed is no remain.
             Scope::Remains => {
                 !matches!(node.state, NodeState::Pending | NodeState::Running) && !node.was_checked()
@@ -172,7 +175,7 @@ impl<'a> Teardown<'a> {
             // Another start may be about to assign its own.
             Scope::Run(run) if resource.is_spare_address(staying) && is_of_run(run) => true,
             Scope::Workers | Scope::Remains if resource.is_spare_address(staying) => true,
-            Scope::Workers => false,
+            Scope::Workers | Scope::Nodes(_) => false,
             Scope::Remains => !nodes_stay && !resource.holds_data,
             Scope::Run(run) if nodes_stay => resource.launches_nodes && is_of_run(run),
             // The last one out also takes what an earlier run left and no node uses.

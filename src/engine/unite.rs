@@ -1,24 +1,41 @@
 //! The steps that need every node: names, the shared home, plugins, and the guard's last orders.
 
-use super::Start;
+use std::collections::BTreeSet;
+
 use super::plugins::PluginRun;
 use super::session::{Session, on_each};
 use super::set_up::Casualty;
+use super::{Start, program};
 use crate::error::{Error, Result};
 use crate::node::{self, Facts};
 use crate::state::Record;
-use crate::ui;
+use crate::{names, ui};
 
 /// Tells each node of all the others.
 pub(super) async fn introduce(record: &Record, sessions: &mut [Session]) -> Result<()> {
-    let listing: String =
-        sessions.iter().map(|it| node::nodes_line(&it.node, &it.facts, it.runs_jobs)).collect();
-    on_each(sessions, "names and trust", |_| Some(node::join(record, &listing))).await
+    let shape = |it: &Session| node::shape(&it.node, &it.facts, it.runs_jobs);
+    let line = |it: &Session| format!("{} {} {}\n", it.node.name(), node::private_ip(&it.node), shape(it));
+    let listing: String = sessions.iter().map(line).collect();
+
+    // A scheduler must take jobs for nodes that are yet to come, and needs at least one node to start at all.
+    let (template, has_none) = (&record.template, !sessions.iter().any(|it| it.runs_jobs));
+    let room = record.ceiling.max(1 + u32::from(has_none)).saturating_sub(template.wanted_size());
+    let spares = template.roster().into_iter().chain(template.free_numbers().take(room as usize));
+    let spares = spares.filter(|number| !sessions.iter().any(|it| it.node.number() == *number));
+    let shape = record
+        .worker_shape
+        .clone()
+        .unwrap_or_else(|| node::shape(&sessions[0].node, &sessions[0].facts, true));
+    let spares: String = spares.map(|number| format!("{} - {shape}\n", names::node(number))).collect();
+    on_each(sessions, "names and trust", |_| Some(node::join(record, &listing, &spares))).await
 }
 
 impl Start<'_> {
     /// `sessions` has the master first. Stops at a node whose GPUs turn out to be bad.
     pub(super) async fn unite(&mut self, sessions: &mut [Session]) -> Result<Option<Casualty>> {
+        if self.settled.is_some() {
+            self.revoke_ready().await?;
+        }
         self.join(sessions).await?;
         self.stopwatch.lap("set-up");
         if self.run_plugins {
@@ -45,15 +62,25 @@ impl Start<'_> {
             Some(if session.node.is_master() { node::with_record(script, &record) } else { script })
         };
         on_each(sessions, "limits", arm).await?;
+        if self.record.template.heal && self.settled.is_none() && self.site.survey().master.is_some() {
+            program::start_healer(self.healer.as_ref(), &self.record, &mut sessions[0]).await?;
+        }
         self.stopwatch.lap("set-up");
         Ok(None)
     }
 
-    async fn join(&self, sessions: &mut [Session]) -> Result<()> {
+    async fn join(&mut self, sessions: &mut [Session]) -> Result<()> {
         let template = &self.record.template;
         let has_gpus = |session: &Session| session.node.gpus().count > 0;
-        let runs_jobs = template.master_runs_jobs(has_gpus(&sessions[0]), sessions[1..].iter().any(has_gpus));
-        sessions[0].runs_jobs = runs_jobs || sessions.len() == 1;
+        if let [master, workers @ .., last] = &*sessions {
+            // Jobs on the master must not lose it to a change of workers.
+            if self.settled.is_none() {
+                self.record.master_runs_jobs =
+                    template.master_runs_jobs(has_gpus(master), workers.iter().chain([last]).any(has_gpus));
+            }
+            self.record.worker_shape = Some(node::shape(&last.node, &last.facts, true));
+        }
+        sessions[0].runs_jobs = self.record.master_runs_jobs;
         let Facts { uid, home, .. } = sessions[0].facts.clone();
         if let Some(odd) = sessions.iter().find(|session| session.facts.uid != uid) {
             let (user, node, other) = (&template.user, odd.node.name(), odd.facts.uid);
@@ -62,11 +89,22 @@ impl Start<'_> {
         }
         introduce(&self.record, sessions).await?;
 
-        if template.share_home && sessions.len() > 1 && !self.provider.shares_home() {
+        if !template.volumes.is_empty() && self.settled.is_none() {
+            self.mount_volumes(&mut sessions[0]).await?;
+        }
+
+        let template = &self.record.template;
+        let volumes = template.volumes.iter().map(|volume| volume.table.mount.0.as_str());
+        let folders = BTreeSet::from_iter(volumes.chain(template.share_home.then_some(home.as_str())));
+        let folders = Vec::from_iter(folders);
+        // With no worker left, the master must still forget their addresses.
+        if !folders.is_empty()
+            && (sessions.len() > 1 || template.resized.is_some())
+            && !self.provider.shares_home()
+        {
             let role = |session: &Session| if session.node.is_master() { "master" } else { "waiting" };
-            on_each(sessions, "NFS", |session| Some(node::share_home(role(session), &home))).await?;
-            on_each(&mut sessions[1..], "mounting the home", |_| Some(node::share_home("worker", &home)))
-                .await?;
+            on_each(sessions, "NFS", |session| Some(node::share(role(session), &folders))).await?;
+            on_each(&mut sessions[1..], "mounting", |_| Some(node::share("worker", &folders))).await?;
         }
         Ok(())
     }

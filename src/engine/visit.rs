@@ -8,7 +8,7 @@ use super::plugins::PluginRun;
 use super::session::{Session, WayBack, gather};
 use crate::cluster::Cluster;
 use crate::error::Result;
-use crate::node::{self, Facts};
+use crate::node;
 use crate::plugin::Plugin;
 use crate::provider::{Node, Provider};
 use crate::state::{Folder, Record};
@@ -33,9 +33,7 @@ pub async fn run_plugins(
         let entered = dialer.enter(updates.clone(), node, false, |trouble| bar.output(trouble)).await?;
         let way_back = WayBack { dialer: dialer.clone(), updates: updates.clone() };
         let mut session = Session::new(entered, way_back, bar, folder.log(&node.name()), record)?;
-        let report = session.step("connecting", &node::recall(record)).await?;
-        session.facts = Facts::from_report(&report)?;
-        session.runs_jobs = report.get("runs_jobs").is_some_and(|it| it == "true");
+        session.recall(record).await?;
         session.awaits_driver = node.gpus().count > 0 && plugins.iter().any(|it| it.installs_gpu_driver);
         Ok(session)
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::spot::{self, Histories, Series};
 use super::{Entry, Ledger};
-use crate::provider::Market;
+use crate::provider::{Market, Volume};
 
 /// All in dollars an hour. What is missing is unknown.
 #[derive(Clone, Debug, Default)]
@@ -52,7 +52,7 @@ impl Prices {
 pub struct Item {
     pub node: String,
     pub id: String,
-    /// `node`, `disk` or `address`.
+    /// `node`, `disk`, `address` or `volume`.
     pub kind: &'static str,
     pub detail: String,
     pub hours: f64,
@@ -70,6 +70,21 @@ pub struct Bill {
 impl Bill {
     pub fn new(ledger: &Ledger, prices: &Prices, now: i64) -> Self {
         Self { items: ledger.entries.iter().flat_map(|entry| items(entry, prices, now)).collect() }
+    }
+
+    pub fn add_volume(&mut self, volume: &Volume, prices: &Prices, hours: f64) {
+        let hourly = prices.disk(volume.gib.unwrap_or(0));
+        self.items.push(Item {
+            node: "master".into(),
+            id: volume.id.clone(),
+            kind: "volume",
+            detail: volume.gib.map(|gib| format!("{gib} GB")).unwrap_or_default(),
+            hours,
+            spent: hourly.map(|price| price * hours),
+            hourly,
+            bound: hourly,
+            exists: true,
+        });
     }
 
     pub fn spent(&self) -> Option<f64> {

@@ -40,6 +40,8 @@ pub struct Witness {
     pub master_offs: Vec<i64>,
     /// Why the guard last powered the master off.
     pub last_cut_off: Option<String>,
+    /// The cluster has been told to stop, by its user or its guard, and has not been started since.
+    pub is_paused: bool,
 }
 
 impl Entry {

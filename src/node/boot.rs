@@ -21,7 +21,8 @@ pub struct Boot {
 }
 
 impl Boot {
-    pub fn new(template: &Template, login_key: &str, orders: &Orders, is_master: bool) -> Self {
+    /// `keys` may log in: the user's first, then the master's.
+    pub fn new(template: &Template, keys: [&str; 2], orders: &Orders, is_master: bool) -> Self {
         let login_user = template.login_user.as_ref().map_or(LOGIN_ACCOUNT, |user| &user.0);
         let bash = |script: &str, arguments: &[&str]| -> Vec<String> {
             ["bash", "-c", &compact(script), "gcluster"]
@@ -38,8 +39,11 @@ impl Boot {
             host_key: KeyPair::generate(),
             login_user: login_user.to_owned(),
             // The guard is first, so that a node that cannot be entered still ends.
-            commands: vec![guard, bash(include_str!("scripts/first-contact.sh"), &[login_user, login_key])],
-            login_key: login_key.to_owned(),
+            commands: vec![
+                guard,
+                bash(include_str!("scripts/first-contact.sh"), &[login_user, &keys.join("\n")]),
+            ],
+            login_key: keys[0].to_owned(),
         }
     }
 

@@ -6,6 +6,7 @@ use super::{QUICK, REPORT_MARK, private_ip};
 use crate::config::Template;
 use crate::error::Result;
 use crate::money::{CutOff, Witness};
+use crate::plugin::Phase;
 use crate::provider::Node;
 use crate::ssh::Script;
 
@@ -78,20 +79,18 @@ pub fn add_to_witness(witness: &mut Witness, line: &str) {
             witness.until.extend(second.parse().ok().map(|second: i64| (id.to_owned(), second)))
         }
         ["off", second] => witness.master_offs.extend(second.parse::<i64>()),
+        ["paused"] => witness.is_paused = true,
         ["reason", ..] => witness.last_cut_off = fact.strip_prefix("reason ").map(str::to_owned),
         _ => {}
     }
 }
 
-/// Installs plugins' `busy` scripts, by name, and tries each once.
-pub fn install_probes(probes: Vec<(&str, Script)>) -> Result<Script> {
-    let mut script = Script::new(include_str!("scripts/install-probes.sh"), QUICK);
-    for (name, mut probe) in probes {
-        script = script.with_files_of(&mut probe).with_file(
-            &format!("{STATE}/busy.new/{name}"),
-            0o700,
-            probe.to_program()?,
-        );
+/// Installs the scripts that a node runs by itself, each by its phase and its plugin's name.
+pub fn install_hooks(hooks: Vec<(Phase, &str, Script)>) -> Result<Script> {
+    let mut script = Script::new(include_str!("scripts/install-hooks.sh"), QUICK);
+    for (phase, name, mut hook) in hooks {
+        let path = format!("/var/lib/gcluster/hooks.new/{phase}/{name}");
+        script = script.with_files_of(&mut hook).with_file(&path, 0o700, hook.to_program()?);
     }
     Ok(script)
 }

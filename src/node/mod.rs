@@ -3,19 +3,26 @@
 mod boot;
 pub mod gpus;
 pub mod guard;
+mod members;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use self::boot::{Boot, LOGIN_ACCOUNT};
+pub use self::members::*;
+use crate::config::VolumeSpec;
 use crate::error::{Error, Result};
-use crate::provider::Node;
+use crate::provider::{Disk, Market, Node};
 use crate::ssh::Script;
 use crate::state::Record;
 
 pub const LIBRARY: &str = "/usr/local/lib/gcluster/lib.sh";
 pub const NODES_FILE: &str = "/etc/gcluster/nodes";
-const RECORD_FILE: &str = "/etc/gcluster/cluster.json";
+/// The same columns, for nodes that the cluster lacks but may get.
+pub const SPARE_FILE: &str = "/etc/gcluster/spare-nodes";
+pub const RECORD_FILE: &str = "/etc/gcluster/cluster.json";
+pub const CLUSTER_KEY: &str = "/etc/ssh/gcluster/id/root";
+pub const GROW_VOLUME: &str = include_str!("scripts/grow-volume.sh");
 /// Starts a line on which a script reports `name=value` to gcluster.
 pub const REPORT_MARK: &str = "@gcluster ";
 
@@ -23,7 +30,9 @@ const QUICK: Duration = Duration::from_secs(5 * 60);
 /// For steps that may wait for first-boot updates and then install packages.
 const SLOW: Duration = Duration::from_secs(30 * 60);
 
-const INSTALLED: [(&str, &str); 9] = [
+const INSTALLED: [(&str, &str); 11] = [
+    ("drain", include_str!("scripts/drain.sh")),
+    ("notice", include_str!("scripts/notice.sh")),
     ("lib-sharing.sh", include_str!("scripts/lib-sharing.sh")),
     ("lib-packages.sh", include_str!("scripts/lib-packages.sh")),
     ("lib-transfer.sh", include_str!("scripts/lib-transfer.sh")),
@@ -36,6 +45,12 @@ const INSTALLED: [(&str, &str); 9] = [
 ];
 
 pub type Report = BTreeMap<String, String>;
+
+/// Keeps the fact that a line of a script's output reports, if any.
+pub fn note(report: &mut Report, line: &str) {
+    let fact = line.strip_prefix(REPORT_MARK).and_then(|fact| fact.split_once('='));
+    report.extend(fact.map(|(name, value)| (name.to_owned(), value.to_owned())));
+}
 
 /// What a node found out about itself.
 #[derive(Clone, Debug, Default)]
@@ -78,7 +93,7 @@ pub fn recall(record: &Record) -> Script {
 }
 
 /// All that a node can do without knowing the others.
-pub fn set_up(record: &Record, node: &Node, login_key: &str) -> Result<Script> {
+pub fn set_up(record: &Record, node: &Node) -> Result<Script> {
     let template = &record.template;
     let mut script = with_programs(script(include_str!("scripts/set-up.sh"), SLOW))
         .with("NODE", node.name())
@@ -87,11 +102,12 @@ pub fn set_up(record: &Record, node: &Node, login_key: &str) -> Result<Script> {
         .with("USER", &template.user)
         .with("SHELL", &template.shell)
         .with("OWNS_HOME", node.is_master() || !template.share_home)
-        .with("LOGIN_KEY", login_key)
+        .with("IS_SPOT", node.market == Market::Spot)
+        .with("LOGIN_KEY", &record.login_key)
         .with("HOST_KEY", record.host_key.public().to_openssh())
         .with("CLUSTER_KEY", record.cluster_key.public().to_openssh())
         .with_file("/etc/ssh/gcluster/host_key", 0o600, record.host_key.private_openssh())
-        .with_file("/etc/ssh/gcluster/id/root", 0o600, record.cluster_key.private_openssh());
+        .with_file(CLUSTER_KEY, 0o600, record.cluster_key.private_openssh());
     if node.is_master() {
         script = with_record(script, &record.to_json()?);
     }
@@ -102,22 +118,34 @@ pub fn private_ip(node: &Node) -> String {
     node.private_ip.map(|ip| ip.to_string()).unwrap_or_default()
 }
 
-/// One line of the nodes file, which plugins read too: only ever add columns at its end.
-pub fn nodes_line(node: &Node, facts: &Facts, runs_jobs: bool) -> String {
+/// A line of the nodes file after its name and address. Plugins read it too: only ever add columns at its end.
+pub fn shape(node: &Node, facts: &Facts, runs_jobs: bool) -> String {
     let Facts { cpus, cores, memory_mb, .. } = facts;
-    let (name, ip, gpus) = (node.name(), private_ip(node), node.gpus().count);
-    format!("{name} {ip} {runs_jobs} {gpus} {cpus} {cores} {memory_mb}\n")
+    format!("{runs_jobs} {} {cpus} {cores} {memory_mb}", node.gpus().count)
 }
 
 /// Tells a node of all the others.
-pub fn join(record: &Record, nodes_file: &str) -> Script {
+pub fn join(record: &Record, nodes_file: &str, spare_file: &str) -> Script {
     script(include_str!("scripts/join.sh"), QUICK)
         .with("HOST_KEY", record.host_key.public().to_openssh())
         .with_file(NODES_FILE, 0o644, nodes_file)
+        .with_file(SPARE_FILE, 0o644, spare_file)
 }
 
-pub fn share_home(role: &str, home: &str) -> Script {
-    script(include_str!("scripts/share-home.sh"), SLOW).with("ROLE", role).with("HOME", home)
+pub fn share(role: &str, folders: &[&str]) -> Script {
+    script(include_str!("scripts/share.sh"), SLOW).with("ROLE", role).with("FOLDERS", folders.join("\n"))
+}
+
+pub fn volume_line(VolumeSpec { name, table }: &VolumeSpec, disk: Option<Disk>, is_unused: bool) -> String {
+    let disk = disk.map_or("- -".to_owned(), |disk| format!("{} {}", disk.serial, disk.device));
+    format!("{name} {disk} {is_unused} {} {}", table.partition.unwrap_or(0), table.mount)
+}
+
+pub fn mount_volumes(record: &Record, home: &str, lines: &[String]) -> Script {
+    script(include_str!("scripts/mount-volumes.sh"), SLOW)
+        .with("VOLUMES", lines.join("\n"))
+        .with("USER", &record.template.user)
+        .with("HOME", home)
 }
 
 /// Its report is for [`gpus::Health::judge`].

@@ -1,5 +1,7 @@
 //! Decides what to launch next. Values in, values out: no I/O, clock or randomness.
 
+pub mod scale;
+
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -59,7 +61,7 @@ impl Ladder {
         for (pool, offers) in pools.iter().zip(offers) {
             let mut affordable = offers.clone();
             // Today's prices are no obstacle to nodes that already run.
-            let is_full = pool.numbers.clone().all(|number| present.iter().any(|node| node.number == number));
+            let is_full = pool.numbers.iter().all(|number| present.iter().any(|node| node.number == *number));
             if let Some(limit) = pool.machines.max_price {
                 affordable.retain(|offer| offer.price.is_some_and(|price| price <= limit.0));
                 if affordable.is_empty() && !is_full {
@@ -83,6 +85,18 @@ impl Ladder {
 
     pub fn spare(&self) -> u32 {
         self.slack.saturating_sub(self.forgone.len() as u32)
+    }
+
+    pub fn allow_shortfall(&mut self, workers: u32) {
+        self.slack = workers;
+    }
+
+    /// Keeps only the rungs in this zone. Returns false if that leaves some nodes without any.
+    pub fn pin(&mut self, zone: &str) -> bool {
+        let is_served = |rungs: &Vec<Offer>| rungs.is_empty() || rungs.iter().any(|rung| rung.zone == zone);
+        let fits = self.rungs.iter().all(is_served);
+        self.rungs.iter_mut().for_each(|rungs| rungs.retain(|rung| rung.zone == zone));
+        fits
     }
 
     pub fn forgo(&mut self, numbers: impl IntoIterator<Item = u32>) {
@@ -168,7 +182,7 @@ impl Ladder {
             present.iter().map(|node| node.number).chain(self.forgone.clone()).collect();
         let mut gaps: Vec<Gap> = Vec::new();
         for (pool, wanted) in self.pools.iter().enumerate() {
-            for number in wanted.numbers.clone().filter(|number| !taken.contains(number)) {
+            for number in wanted.numbers.iter().copied().filter(|number| !taken.contains(number)) {
                 match gaps.last_mut() {
                     Some(gap) if gap.pool == pool && gap.first + gap.count == number => gap.count += 1,
                     _ => gaps.push(Gap { pool, first: number, count: 1 }),

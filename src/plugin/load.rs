@@ -132,9 +132,6 @@ impl<'a> Settings<'a> {
     fn short_form(&self) -> Result<Plugin> {
         self.only(&["on", "phase", "user", "timeout"])?;
         let phase = self.get("phase")?.unwrap_or(Phase::Configure);
-        if !phase.is_built() {
-            return Err(self.at("phase", unbuilt(&format!("the `{phase}` phase"))));
-        }
         let task = Task {
             script: self.get("run")?.unwrap_or_default(),
             on: self.get("on")?.unwrap_or_default(),
@@ -161,9 +158,6 @@ impl<'a> Settings<'a> {
         }
         for (&phase, spec) in &manifest.phase {
             let at_phase = |error| source.at(&["phase", &phase.to_string()], error);
-            if !phase.is_built() {
-                return Err(at_phase(unbuilt(&format!("the `{phase}` phase"))));
-            }
             let script = files.get(spec.script.trim_start_matches("./")).ok_or_else(|| {
                 at_phase(
                     Error::usage(format!("{origin} has no file {:?}", spec.script))

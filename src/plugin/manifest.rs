@@ -64,12 +64,7 @@ pub enum Phase {
     Check,
     Drain,
     Busy,
-}
-
-impl Phase {
-    pub fn is_built(self) -> bool {
-        self != Self::Drain
-    }
+    Demand,
 }
 
 impl Display for Phase {

@@ -7,6 +7,7 @@ use crate::config::{Config, Template};
 use crate::error::{Error, Result};
 
 const EFA: &str = "efa";
+const BUCKETS: &str = "buckets";
 
 /// Points an error at the list of names.
 type AtList<'a> = &'a dyn Fn(Error) -> Error;
@@ -18,15 +19,13 @@ pub fn known_names(config: &Config) -> Vec<String> {
     [built_in, own].concat()
 }
 
-/// A template's plugins, with the one that its `efa` key brings.
+/// A template's plugins, with those that its `efa` and `buckets` keys bring.
 pub fn load_all(config: &Config, template: &Template, at_list: AtList) -> Result<Vec<Plugin>> {
-    let implied = (template.efa && template.provider != ProviderKind::Local).then(|| EFA.to_owned());
-    load_for(
-        config,
-        template,
-        &implied.into_iter().chain(template.plugins.clone()).collect::<Vec<_>>(),
-        at_list,
-    )
+    let implied = [(EFA, template.efa), (BUCKETS, !template.buckets.is_empty())].into_iter();
+    let implied = implied.filter(|(_, is_set)| *is_set && template.provider != ProviderKind::Local);
+    let names: Vec<String> =
+        implied.map(|(name, _)| name.to_owned()).chain(template.plugins.clone()).collect();
+    load_for(config, template, &names, at_list)
 }
 
 /// The named plugins and all that they require.

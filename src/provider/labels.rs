@@ -37,6 +37,13 @@ pub const FABRIC_CARDS: &str = "gcluster-fabric-cards";
 /// The node's public address is rented apart from it, and does not end with it.
 pub const RENTED_ADDRESS: &str = "gcluster-rented-address";
 pub const PRIVATE: &str = "gcluster-private";
+/// On a data volume, which belongs to no cluster: its name, and whether it is as empty as it was made.
+pub const VOLUME: &str = "gcluster-volume";
+pub const UNUSED: &str = "gcluster-unused";
+/// On a node whose cluster has volumes: how many.
+pub const VOLUMES: &str = "gcluster-volumes";
+/// On a cluster's firewall: the cluster has roles, which no listing would find.
+pub const ROLES: &str = "gcluster-roles";
 /// On each checked node: a hash of the ids of all the nodes checked with it.
 pub const READY: &str = "gcluster-ready";
 /// The value of `READY` on a once-checked node whose cluster is being set up again.

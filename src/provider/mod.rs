@@ -4,6 +4,7 @@ pub mod ec2;
 pub mod labels;
 mod local;
 mod node;
+mod volume;
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use self::labels::Labels;
 pub use self::node::{GpuSet, Market, Node, NodeState};
+pub use self::volume::{Disk, Holder, NewVolume, Store, Volume};
 use crate::config::values::{Port, ProviderKind, Source};
 use crate::config::{Config, Template, unbuilt};
 use crate::error::{Error, Result};
@@ -87,10 +89,12 @@ pub trait Provider: Send + Sync {
         true
     }
 
-    /// Whether the provider itself gives all nodes the same home folder.
+    /// Whether the provider itself gives all nodes the same home folder and volumes, and so needs them at launch.
     fn shares_home(&self) -> bool {
         false
     }
+
+    fn store(&self) -> &dyn Store;
 
     /// The nodes of one cluster or of all, recently ended ones included.
     async fn observe(&self, cluster: Option<&str>) -> Result<Vec<Node>>;
@@ -141,6 +145,11 @@ pub trait Site: Send + Sync {
     /// Makes what the nodes share, or adopts it. With `exclusive`, no node is using it yet.
     async fn prepare(&self, labels: &Labels, ports: &[Port], exclusive: bool) -> Result<()>;
 
+    /// Finds what the nodes of a running cluster share, and changes nothing.
+    async fn adopt(&self, _labels: &Labels) -> Result<()> {
+        Ok(())
+    }
+
     /// What this site has made, which a listing may not show yet.
     fn made(&self) -> Vec<Resource>;
 
@@ -189,6 +198,16 @@ pub struct Survey {
     pub notes: Vec<String>,
     /// Those of nodes with GPUs that are known to have no driver.
     pub images_without_driver: BTreeSet<String>,
+    /// None if the master cannot manage its own cluster.
+    pub master: Option<Platform>,
+}
+
+/// What a program must be built for.
+#[derive(Clone, Debug)]
+pub struct Platform {
+    pub is_arm: bool,
+    /// The 39 of glibc 2.39, where the image is a known one.
+    pub glibc_minor: Option<u32>,
 }
 
 impl Survey {

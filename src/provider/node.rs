@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::labels::{self, Labels};
 use crate::names;
-use crate::ssh::{HostKey, Target};
+use crate::ssh::{HostKey, Login, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeState {
@@ -133,6 +133,11 @@ impl Node {
         )
     }
 
+    /// As it is once it has been told to end.
+    pub fn ending(self, now: i64) -> Self {
+        Self { state: NodeState::Ending, ended: Some(now), ..self }
+    }
+
     pub fn was_checked(&self) -> bool {
         self.labels.get(labels::READY).is_some()
     }
@@ -159,6 +164,19 @@ impl Node {
             |key: &str| key.starts_with(labels::HOST_KEY) || (key == labels::BOOT_KEY && !self.was_checked());
         let entries = self.labels.0.iter().filter(|(key, _)| trusted(key));
         entries.filter_map(|(_, value)| HostKey::from_label(value)).collect()
+    }
+
+    /// For gcluster's own logins. The master has root's key to every node that is set up.
+    pub fn own_target(&self, login: &Login) -> Option<Target> {
+        if !login.is_inside {
+            return self.ssh_target(self.label(labels::LOGIN_USER));
+        }
+        let user = if self.was_checked() { "root" } else { self.label(labels::LOGIN_USER) };
+        Some(Target {
+            address: (self.private_ip?, 22).into(),
+            user: user.to_owned(),
+            host_keys: self.host_keys(),
+        })
     }
 
     pub fn ssh_target(&self, user: &str) -> Option<Target> {

@@ -86,6 +86,8 @@ pub enum Stream {
 pub struct Login {
     pub key: LoginKey,
     pub proxy: Option<Proxy>,
+    /// This machine is the master, and has the cluster's own key.
+    pub is_inside: bool,
 }
 
 #[derive(Clone)]
@@ -181,6 +183,18 @@ impl Connection {
             timeout(HANDSHAKE, self.handle.channel_open_session()).await.context(WHAT)?.context(WHAT)?;
         channel.exec(true, command).await.context(WHAT)?;
         Ok(channel)
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.handle.is_closed()
+    }
+
+    /// To a port as the node sees it. None if nothing answers there.
+    pub async fn tunnel(&self, host: &str, port: u16) -> Option<Channel<Msg>> {
+        timeout(HANDSHAKE, self.handle.channel_open_direct_tcpip(host, port.into(), "127.0.0.1", 0))
+            .await
+            .ok()?
+            .ok()
     }
 
     /// Runs a command with no input and returns its status. When `stop` ends, it is sent SIGINT.

@@ -100,7 +100,7 @@ impl Script {
 }
 
 pub struct RootShell {
-    _connection: Connection,
+    pub connection: Connection,
     reader: ChannelReadHalf,
     /// A task writes each input whole, even if its step is abandoned: half of one would garble the next.
     inputs: mpsc::UnboundedSender<String>,
@@ -119,13 +119,7 @@ impl RootShell {
                 let _ = writer.data_bytes(input.into_bytes()).await;
             }
         });
-        Ok(Self {
-            _connection: connection,
-            reader,
-            inputs,
-            busy_until: Instant::now(),
-            lines: Lines::default(),
-        })
+        Ok(Self { connection, reader, inputs, busy_until: Instant::now(), lines: Lines::default() })
     }
 
     /// Returns the script's status. Its stdout and stderr arrive merged.

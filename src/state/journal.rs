@@ -49,6 +49,13 @@ impl Journal {
         let _ = std::fs::remove_file(&self.0);
     }
 
+    /// A saved launch belongs with the keys of the record that was saved with it.
+    pub fn unseen_of(&self, record: &super::Record, listed: &[Node]) -> Vec<Launch> {
+        let (mut unseen, host_key) = (self.unseen(listed), record.host_key.public().to_label());
+        unseen.retain(|launch| launch.labels.0.values().any(|value| *value == host_key));
+        unseen
+    }
+
     /// Recent launches that `listed` shows no node of.
     pub fn unseen(&self, listed: &[Node]) -> Vec<Launch> {
         let now = jiff::Timestamp::now().as_second();

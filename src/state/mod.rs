@@ -97,8 +97,8 @@ impl Folder {
         self.0.join("ssh").join(HEXLOWER.encode(&Sha256::digest(pins)[..8]))
     }
 
-    pub fn public_key(&self) -> PathBuf {
-        self.0.join("ssh/login.pub")
+    pub fn ssh_file(&self, name: &str) -> PathBuf {
+        self.0.join("ssh").join(name)
     }
 
     pub fn journal(&self) -> Journal {
@@ -129,22 +129,34 @@ impl Folder {
         let _ = std::fs::remove_dir_all(self.0.join("logs"));
     }
 
-    /// Held until the file is dropped, or the process dies.
     pub fn lock(&self, cluster: &str) -> Result<File> {
-        let path = self.0.join("lock");
-        let file = make_private_folder(&self.0)
-            .and_then(|()| File::create(&path))
-            .context(format!("cannot write {}", path.display()))?;
-        match file.try_lock() {
-            Err(TryLockError::WouldBlock) => Err(Error::new(
-                Kind::Locked,
-                format!("another gcluster on this machine is changing {cluster}"),
-            )
-            .hint("wait for it to end, then run this again")),
-            // Some network file systems have no locks, which is no reason to refuse to work.
-            Ok(()) | Err(TryLockError::Error(_)) => Ok(file),
-        }
+        try_lock(&self.0.join("lock"))?.ok_or_else(|| {
+            Error::new(Kind::Locked, format!("another gcluster on this machine is changing {cluster}"))
+                .hint("wait for it to end, then run this again")
+        })
     }
+
+    pub fn healer_lock(&self) -> Result<File> {
+        try_lock(&self.0.join("healer"))?
+            .ok_or_else(|| Error::new(Kind::Locked, "it is being healed already"))
+    }
+}
+
+fn lock_file(path: &Path) -> Result<File> {
+    let made = path.parent().map_or(Ok(()), make_private_folder);
+    made.and_then(|()| File::create(path)).context(format!("cannot write {}", path.display()))
+}
+
+/// Held until the file is dropped, or the process dies.
+fn try_lock(path: &Path) -> Result<Option<File>> {
+    let file = lock_file(path)?;
+    // Some network file systems have no locks, which is no reason to refuse to work.
+    Ok((!matches!(file.try_lock(), Err(TryLockError::WouldBlock))).then_some(file))
+}
+
+/// For a file that commands on different clusters all rewrite.
+pub fn await_lock(name: &str) -> Result<File> {
+    lock_file(&clusters()?.with_file_name(name)).inspect(|file| drop(file.lock()))
 }
 
 /// The clusters that were started from this machine and are not known to be gone.

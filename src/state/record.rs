@@ -24,6 +24,9 @@ pub struct Record {
     pub template: Template,
     pub plugins: Vec<Plugin>,
     pub key: KeySource,
+    /// That key's public half and its fingerprint, for the nodes that the master launches.
+    pub login_key: String,
+    pub login_key_label: String,
     /// The host key that all nodes share once they are set up.
     pub host_key: KeyPair,
     /// The key with which nodes log in to each other.
@@ -33,6 +36,13 @@ pub struct Record {
     /// Scripts that each node runs once, before any plugin.
     pub user_data: Vec<String>,
     pub ledger: Ledger,
+    /// The last start ran no plugins.
+    pub is_bare: bool,
+    /// The size to which a watcher may grow the cluster. Schedulers take jobs for that many nodes.
+    pub ceiling: u32,
+    /// What is remembered while there is no worker: what one has, and whether the master does their work.
+    pub worker_shape: Option<String>,
+    pub master_runs_jobs: bool,
 }
 
 impl Record {
@@ -50,6 +60,12 @@ impl Record {
             secrets: BTreeMap::new(),
             user_data: Vec::new(),
             ledger: Ledger::default(),
+            login_key: String::new(),
+            login_key_label: String::new(),
+            is_bare: false,
+            ceiling: 0,
+            worker_shape: None,
+            master_runs_jobs: true,
         }
     }
 

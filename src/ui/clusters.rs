@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{printable, table};
 use crate::cluster::Cluster;
+use crate::config::Template;
 use crate::provider::{Node, labels};
 
 /// By node id: `up`, or why not.
@@ -84,4 +85,13 @@ pub fn node_table(cluster: &Cluster, ssh: Option<&SshStatus>) -> String {
         row
     });
     table(&header, rows)
+}
+
+pub fn warn_if_short(cluster: &Cluster, template: &Template) {
+    let (name, has, wanted) = (&cluster.name, cluster.nodes.len(), template.wanted_size());
+    if has < wanted as usize {
+        super::warn(format!(
+            "{name} is short: it has {has} of its {wanted} nodes. `gcluster start {name}` tries for the rest"
+        ));
+    }
 }

@@ -17,7 +17,7 @@ use std::sync::{Mutex, OnceLock};
 use comfy_table::{ContentArrangement, Table, presets};
 use console::style;
 
-pub use self::progress::{Bar, Progress, Waiting};
+pub use self::progress::{Bar, Meter, Progress, Waiting};
 pub use self::stopwatch::Stopwatch;
 use crate::error::{Context, Error, Result};
 
@@ -39,7 +39,7 @@ fn volume() -> Volume {
 }
 
 /// Text from a node, a tag or a config must not be able to drive the terminal.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let plain = console::strip_ansi_codes(text);
     plain.chars().map(|c| if c.is_control() && c != '\n' { ' ' } else { c }).collect()
 }

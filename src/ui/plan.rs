@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{count, dollars, hourly, table};
+use crate::config::VolumeSpec;
 use crate::names;
 use crate::plan::{Gap, Ladder};
-use crate::provider::{Offer, Place};
+use crate::provider::{Offer, Place, Volume};
 
 pub struct Plan<'a> {
     pub cluster: &'a str,
@@ -122,5 +123,17 @@ impl Plan<'_> {
             "plugins": self.plugins,
             "launches": self.launches.iter().map(launch).collect::<Vec<_>>(),
         })
+    }
+}
+
+pub fn volume_note(VolumeSpec { name, table }: &VolumeSpec, found: Option<&Volume>) -> String {
+    match (found, table.size) {
+        (Some(volume), _) => {
+            format!("{} is the volume {name}, {} in {}.", table.mount, volume.id, volume.zone)
+        }
+        (None, size) => {
+            let size = size.map(|size| format!(" of {size}")).unwrap_or_default();
+            format!("{} is a new volume{size}, {name}, which outlives the cluster.", table.mount)
+        }
     }
 }

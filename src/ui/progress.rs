@@ -1,10 +1,11 @@
 //! A live line for each node in a terminal; plain lines in a pipe.
 
 use std::cell::RefCell;
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{Volume, printable, status, verbose, volume};
 
@@ -110,5 +111,41 @@ impl Waiting {
 impl Drop for Waiting {
     fn drop(&mut self) {
         self.line.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+/// How many of a copy's bytes have gone.
+#[derive(Clone)]
+pub struct Meter {
+    bar: ProgressBar,
+    next_word: Arc<AtomicU64>,
+}
+
+impl Meter {
+    const SECONDS_APART: u64 = 10;
+
+    pub fn new(total: u64) -> Self {
+        let style = ProgressStyle::with_template(
+            "{wide_bar:.cyan} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left",
+        );
+        let bar = if is_live() { BARS.add(ProgressBar::no_length()) } else { ProgressBar::hidden() };
+        let bar = bar
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+            .with_finish(ProgressFinish::AndClear);
+        bar.set_length(total);
+        Self { bar, next_word: Arc::new(Self::SECONDS_APART.into()) }
+    }
+
+    pub fn add(&self, bytes: u64) {
+        self.bar.inc(bytes);
+        let seconds = self.bar.elapsed().as_secs();
+        if self.bar.is_hidden() && seconds >= self.next_word.load(Ordering::Relaxed) {
+            self.next_word.store(seconds + Self::SECONDS_APART, Ordering::Relaxed);
+            status(format!(
+                "{} of {}",
+                HumanBytes(self.bar.position()),
+                HumanBytes(self.bar.length().unwrap_or_default())
+            ));
+        }
     }
 }

@@ -1,5 +1,6 @@
 """What a test can ask of the bed. Each public method is a verb."""
 
+import subprocess
 import threading
 from functools import cache
 from typing import Any
@@ -13,9 +14,9 @@ from world import Json, World
 
 
 @cache
-def client(region: str) -> Any:
+def client(service: str, region: str = catalog.REGIONS[0]) -> Any:
     keys = {"aws_access_key_id": ADMIN, "aws_secret_access_key": ADMIN}
-    return boto3.client("ec2", region_name=region, endpoint_url=f"http://127.0.0.1:{PORT}", **keys)
+    return boto3.client(service, region_name=region, endpoint_url=f"http://127.0.0.1:{PORT}", **keys)
 
 
 class Control:
@@ -30,7 +31,7 @@ class Control:
         """Drops all faults, and returns how many calls they hit."""
         with self.world.lock:
             fired = sum(fault.fired for fault in self.world.faults)
-            self.world.faults.clear()
+            self.world.faults[:] = [fault for fault in self.world.faults if fault.options.get("lasting")]
         return fired
 
     def held(self) -> int:
@@ -41,7 +42,7 @@ class Control:
         released.set()
 
     def serve(self, path: str, **content: str) -> None:
-        """Takes `text`, `file`, or a `folder` to serve below the path."""
+        """Takes `text`, `file`, `redirect`, or a `folder` to serve below the path."""
         self.world.files[path] = content
 
     def policy(self, document: Json) -> None:
@@ -56,7 +57,22 @@ class Control:
 
     def ec2(self, action: str, region: str = catalog.REGIONS[0], **parameters: Any) -> Json:
         """Calls the API as boto3 spells it, as someone else in the account would."""
-        return getattr(client(region), action)(**parameters)
+        return getattr(client("ec2", region), action)(**parameters)
+
+    def objects(self, texts: dict[str, str]) -> None:
+        """Puts each text in S3, at its `bucket/key`."""
+        for path, text in texts.items():
+            bucket, _, key = path.partition("/")
+            client("s3").create_bucket(Bucket=bucket)
+            client("s3").put_object(Bucket=bucket, Key=key, Body=text.encode())
+
+    def disk(self, id: str, script: str) -> str:
+        """Runs a script outside any node, with the volume's block device as $1."""
+        command = ["unshare", "--mount", "bash", "-ec", script, "bash", self.world.disks[id].loop.path]
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    def notice(self, id: str) -> None:
+        self.world.noticed.add(id)
 
     def price(self, kind: str, zone: str) -> Json:
         spot = {"average": catalog.average(kind, zone), "current": catalog.current(kind, zone)}
@@ -78,7 +94,7 @@ class Control:
             return [
                 {
                     "id": it.id, "state": it.state, "type": it.instance_type, "zone": it.availability_zone,
-                    "spot": it.lifecycle == "spot", "image": it.image_id, "public_ip": it.public_ip,
+                    "spot": it.lifecycle == "spot", "profile": it.profile, "image": it.image_id, "public_ip": it.public_ip,
                     "reason": it.state_reason.code, "tags": {tag["key"]: tag["value"] for tag in it.get_tags()},
                     "logins": self.world.nodes[it.id].logins(), "boots": self.world.nodes[it.id].boots,
                     "sshd_starts": len(self.world.nodes[it.id].read("sshd-up").split()),
@@ -93,6 +109,7 @@ class Control:
             found += [it.id for it in self.world.spot_requests() if it.state in ("open", "active", "disabled")]
             found += [group.id for group in self.world.groups() if group.name != "default"]
             found += [*self.world.placements, *(it.id for it in self.world.elastic_addresses())]
+            found += [it.name for it in [*self.world.iam.roles.values(), *self.world.iam.instance_profiles.values()]]
             for ec2 in self.world.backends.values():
                 found += [*ec2.key_pairs, *ec2.volumes, *ec2.enis, *ec2.launch_templates]
             return found

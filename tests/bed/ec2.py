@@ -21,6 +21,7 @@ import catalog
 import net
 from fabric import Fabric
 from launch import check_tags, launch, require
+from volumes import Volumes
 from world import GONE, Json, World
 
 
@@ -37,7 +38,7 @@ class Image(Ami):
         return [{"DeviceName": device, "Ebs": {"VolumeSize": size, "DeleteOnTermination": False}}]
 
 
-class Ec2(Fabric, moto.ec2.responses.EC2Response):
+class Ec2(Fabric, Volumes, moto.ec2.responses.EC2Response):
     world: World
 
     # --- What applies to every action: limits, idempotency, lagging reads and paging.
@@ -65,7 +66,7 @@ class Ec2(Fabric, moto.ec2.responses.EC2Response):
     def replay(self) -> ActionResult:
         text, result = self.world.tokens[self.token]
         require(text == self.request_text, "The token was used with other parameters.", "IdempotentParameterMismatch")
-        ended = [i.id for i in result.result.instances if self.ec2_backend.get_instance(i.id).state in GONE]
+        ended = [i.id for i in getattr(result.result, "instances", []) if self.ec2_backend.get_instance(i.id).state in GONE]
         require(not ended, "The token's instances are terminated.", "IdempotentInstanceTerminated")
         return result
 

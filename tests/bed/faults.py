@@ -24,11 +24,13 @@ KNOWN: dict[str, dict[str, Any]] = {
     # Instances claim to have been launched `backdate` seconds ago; replies are dated `ahead`.
     "clock": {"backdate": 0, "ahead": 0},
     "slow-shutdown": {"seconds": 3.0},
+    # A volume stays attached to its terminated instance.
+    "stuck-volumes": {},
     # Nodes count from 1 in launch order; 0 is every node.
     "missing-gpu": {"node": 1},
     "die-pending": {"node": 1},
-    # Runs as root at each boot, after the user data and before sshd.
-    "boot-script": {"node": 0, "script": ""},
+    # Runs as root at each boot, after the user data and before sshd. A lasting one is never cleared.
+    "boot-script": {"node": 0, "script": "", "lasting": False},
 }
 
 

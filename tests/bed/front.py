@@ -16,6 +16,7 @@ from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_ba
 from werkzeug.test import Client
 
 import iam
+import metadata
 import services
 from faults import Fault, is_write
 from net import ROUTER
@@ -45,7 +46,45 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(length))
         self.end_headers()
 
+    def signer(self) -> re.Match[str] | None:
+        """The access key, the region and the service."""
+        return re.search(r"Credential=([^/]+)/\d+/([\w-]+)/([\w-]+)/", self.headers.get("Authorization", ""))
+
+    def serve_node(self) -> bool:
+        """Answers, if the request is for the metadata service or S3."""
+        url, signer = urlsplit(self.path), self.signer()
+        if url.path.startswith("/latest/"):
+            status, text = metadata.answer(self.world, self.command, url.path, self.headers, self.client_address[0])
+            body, headers = text.encode(), [("x-aws-ec2-metadata-token-ttl-seconds", "60")]
+        elif signer and signer[3] == "s3":
+            status, body, headers = self.s3(signer[1], url.path, url.query)
+        else:
+            return False
+        self.send_response(status)
+        for name, value in ({"Content-Length": str(len(body))} | {name.title(): value for name, value in headers}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else body)
+        return True
+
+    def s3(self, key: str, path: str, query: str) -> tuple[int, bytes, list[tuple[str, str]]]:
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        request = dict(parse_qsl(query)) | {"path": unquote(path), "method": self.command}
+        call = {"action": "S3", "key": key, "region": "", "service": "s3", "request": request}
+        if key != ADMIN and (denial := iam.denial(self.world, call)):
+            return *services.refusal("s3", "AccessDenied", denial), []
+        with self.world.lock:
+            reply = self.moto.open(self.path, method=self.command, headers=list(self.headers.items()), data=body)
+        return reply.status_code, reply.get_data(), list(reply.headers.items())
+
+    def do_PUT(self) -> None:
+        self.serve_node()
+
+    do_DELETE = do_PUT
+
     def do_HEAD(self) -> None:
+        if self.serve_node():
+            return
         self.send_head(200 if self.content(urlsplit(self.path).path) else 404, 0)
 
     def content(self, path: str) -> Json | None:
@@ -57,6 +96,8 @@ class Handler(BaseHTTPRequestHandler):
         return self.world.files.get(path)
 
     def do_GET(self) -> None:
+        if self.serve_node():
+            return
         path = urlsplit(self.path).path
         self.world.calls.append({"action": f"Get {path}", "from": self.client_address[0]})
         match self.content(path):
@@ -67,12 +108,19 @@ class Handler(BaseHTTPRequestHandler):
                 self.send_head(200, Path(name).stat().st_size)
                 with open(name, "rb") as file:
                     shutil.copyfileobj(file, self.wfile)
+            case {"redirect": location}:
+                self.send_response_only(302)
+                self.send_header("Location", location)
+                self.send_header("Content-Length", "0")
+                self.end_headers()
             case _:
                 self.send_head(404, 0)
 
     def do_POST(self) -> None:
+        if self.serve_node():
+            return
         body = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
-        scope = re.search(r"Credential=([^/]+)/\d+/([\w-]+)/([\w-]+)/", self.headers.get("Authorization", ""))
+        scope = self.signer()
         if len(body) < length or not scope:
             raise ConnectionError("the client died in mid-request")
         if target := self.headers.get("X-Amz-Target"):

@@ -1,15 +1,22 @@
 """Judges a call by an IAM policy: each resource that it touches needs a statement that allows it."""
 
+import json
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
+from metadata import ROLE_KEY
 from world import Json, World
 
 ACCOUNT = "123456789012"
 KINDS = {"i": "instance", "sg": "security-group", "vol": "volume", "sir": "spot-instances-request", "vpc": "vpc"}
 KINDS |= {"eipalloc": "elastic-ip", "eni": "network-interface"}
-MADE_BY = {"CreateSecurityGroup": "security-group", "CreatePlacementGroup": "placement-group", "AllocateAddress": "elastic-ip"}
+MADE_BY = {
+    "CreateSecurityGroup": "security-group",
+    "CreatePlacementGroup": "placement-group",
+    "AllocateAddress": "elastic-ip",
+}
+MADE_BY |= {"CreateVolume": "volume"}
 # An action, a resource, and the condition keys that hold for it.
 Need = tuple[str, str, Json]
 
@@ -19,14 +26,44 @@ def requested_tags(request: Json) -> dict[str, Json]:
     found = {}
     for name, kind in request.items():
         if match := re.fullmatch(r"(TagSpecification\.\d+)\.ResourceType", name):
-            keys = [value for key, value in request.items() if re.fullmatch(rf"{match[1]}\.Tag\.\d+\.Key", key)]
-            found[kind] = {f"aws:RequestTag/{key}": "set" for key in keys}
+            keys = [key for key in request if re.fullmatch(rf"{match[1]}\.Tag\.\d+\.Key", key)]
+            found[kind] = {f"aws:RequestTag/{request[key]}": request.get(key.replace(".Key", ".Value")) for key in keys}
     return found
+
+
+def s3_need(request: Json) -> Need:
+    bucket, _, key = request["path"].lstrip("/").partition("/")
+    if not key:
+        return "s3:ListBucket", f"arn:aws:s3:::{bucket}", {"s3:prefix": request.get("prefix", "")}
+    deletion = "AbortMultipartUpload" if "uploadId" in request else "DeleteObject"
+    action = {"GET": "GetObject", "HEAD": "GetObject", "DELETE": deletion}.get(request["method"], "PutObject")
+    return f"s3:{action}", f"arn:aws:s3:::{bucket}/{key}", {}
+
+
+def role_arn(world: World, name: str) -> str:
+    made = [role.arn for role in world.iam.roles.values() if role.name == name]
+    return made[0] if made else f"arn:aws:iam::{ACCOUNT}:role/{name}"
+
+
+def iam_needs(world: World, name: str, request: Json) -> Iterator[Need]:
+    kind = "InstanceProfile" if "InstanceProfileName" in request else "Role"
+    resource = f"{'role' if kind == 'Role' else 'instance-profile'}{request.get('Path', '/')}{request[kind + 'Name']}"
+    resource = (
+        f"arn:aws:iam::{ACCOUNT}:{resource}" if "Path" in request or kind != "Role" else role_arn(world, request["RoleName"])
+    )
+    yield f"iam:{name}", resource, {}
+    if "Tags.member.1.Key" in request:
+        yield f"iam:Tag{kind}", resource, {}
+    if name == "AddRoleToInstanceProfile":
+        yield "iam:PassRole", role_arn(world, request["RoleName"]), {"iam:PassedToService": "ec2.amazonaws.com"}
 
 
 def needs(world: World, call: Json) -> Iterator[Need]:
     service, name, request, region = call["service"], call["action"], call["request"], call["region"]
     action, prefix = f"{service}:{name}", f"arn:aws:ec2:{region}:{ACCOUNT}"
+    if service in ("s3", "iam"):
+        yield from [s3_need(request)] if service == "s3" else iam_needs(world, name, request)
+        return
     if service == "ssm":
         yield action, f"arn:aws:ssm:{region}::parameter{request['Name']}", {}
         return
@@ -44,7 +81,7 @@ def needs(world: World, call: Json) -> Iterator[Need]:
         if group := request.get("Placement.GroupName"):
             yield action, f"{prefix}:placement-group/{group}", {}
         if profile := request.get("IamInstanceProfile.Name"):
-            yield "iam:PassRole", f"arn:aws:iam::{ACCOUNT}:role/{profile}", {"iam:PassedToService": "ec2.amazonaws.com"}
+            yield "iam:PassRole", role_arn(world, profile), {"iam:PassedToService": "ec2.amazonaws.com"}
         return
     if kind := MADE_BY.get(name):
         yield action, f"{prefix}:{kind}/*", tags.get(kind, {})
@@ -53,7 +90,7 @@ def needs(world: World, call: Json) -> Iterator[Need]:
         yield action, f"{prefix}:placement-group/*", {f"aws:ResourceTag/{tag['Key']}": "set" for tag in group["Tags"]}
     for key, value in request.items():
         if re.fullmatch(r"(\w+Id)(\.\d+)?", key):
-            keys = {f"aws:ResourceTag/{tag}": "set" for tag in world.backends[region].tags.get(value, {})}
+            keys = {f"aws:ResourceTag/{tag}": text for tag, text in world.backends[region].tags.get(value, {}).items()}
             yield action, f"{prefix}:{KINDS[value.split('-')[0]]}/{value}", keys
 
 
@@ -63,6 +100,7 @@ def holds(condition: Json, keys: Json) -> bool:
             met = {
                 "Null": (key not in keys) == (wanted == "true"),
                 "StringEquals": keys.get(key) in ([wanted] if isinstance(wanted, str) else wanted),
+                "StringLike": key in keys and any(fnmatchcase(keys[key] or "", pattern) for pattern in wanted),
             }
             if not met[operator]:
                 return False
@@ -72,12 +110,17 @@ def holds(condition: Json, keys: Json) -> bool:
 def denial(world: World, call: Json) -> str | None:
     if world.policy is None or call["service"] == "sts":
         return None
+    policies = [world.policy]
+    if call["key"].startswith(ROLE_KEY):
+        roles = [role for role in world.iam.roles.values() if ROLE_KEY + role.name == call["key"]]
+        policies = [json.loads(text) for role in roles for text in role.policies.values()]
     for action, resource, keys in needs(world, call):
         if not any(
             action in it["Action"]
             and any(fnmatchcase(resource, pattern) for pattern in it["Resource"])
             and holds(it.get("Condition", {}), keys)
-            for it in world.policy["Statement"]
+            for policy in policies
+            for it in policy["Statement"]
         ):
             return f"No policy allows {action} on {resource}"
     return None

@@ -5,6 +5,7 @@ import time
 from datetime import timedelta
 from typing import Any
 
+from moto.core.utils import utcnow
 from moto.ec2.exceptions import EC2ClientError as Refusal
 from moto.ec2.models.instances import Instance
 from moto.ec2.models.spot_requests import SpotInstanceRequest
@@ -86,8 +87,13 @@ def check(ec2: Any, spec: Json) -> None:
     else:
         tagged = [it["ResourceType"] for it in spec.get("TagSpecifications", [])]
         require("spot-instances-request" not in tagged, "There is no spot request to tag.")
-    if name := spec.get("IamInstanceProfile", {}).get("Name"):
-        require(name in PROFILES, f"Value ({name}) for parameter iamInstanceProfile.name is invalid.")
+
+
+def check_profile(world: World, name: str) -> None:
+    """EC2 takes a moment to hear of a new one."""
+    made = [it for it in world.iam.instance_profiles.values() if it.name == name and it.roles]
+    is_known = name in PROFILES or (made and utcnow() > made[0].create_date + timedelta(seconds=1))
+    require(is_known, f"Value ({name}) for parameter iamInstanceProfile.name is invalid.")
 
 
 def check_interfaces(spec: Json) -> None:
@@ -98,7 +104,9 @@ def check_interfaces(spec: Json) -> None:
         kind = interface.get("InterfaceType", "interface")
         require(kind == "interface" or card in cards, f"Card {card} does not support EFA.", "UnsupportedOperation")
         require(kind != "efa-only" or (card, device) != (0, 0), "The primary interface cannot be EFA-only.")
-        require(len(interface.get("Groups", [])) <= 5, "There are too many groups.", "SecurityGroupsPerInterfaceLimitExceeded")
+        require(
+            len(interface.get("Groups", [])) <= 5, "There are too many groups.", "SecurityGroupsPerInterfaceLimitExceeded"
+        )
         require(
             len(interfaces) == 1 or not interface.get("AssociatePublicIpAddress"),
             "associatePublicIPAddress cannot be specified with multiple network interfaces.",
@@ -148,6 +156,8 @@ def launch(world: World, ec2: Any, spec: Json) -> Any:
     spec = spec | {"UserData": user_data.decode() if isinstance(user_data, bytes) else str(user_data)}
     check(ec2, spec)
     check_interfaces(spec)
+    if profile := spec.get("IamInstanceProfile", {}).get("Name"):
+        check_profile(world, profile)
     kind, spot = spec["InstanceType"], spec.get("InstanceMarketOptions")
     nic = dict((spec.get("NetworkInterfaces") or [{"DeviceIndex": 0, "SubnetId": spec.get("SubnetId")}])[0])
     subnet = ec2.get_subnet(nic["SubnetId"])
@@ -179,7 +189,7 @@ def launch(world: World, ec2: Any, spec: Json) -> Any:
         world.born[instance.id] = time.time()
         if clock := world.fault("clock"):
             instance.launch_time -= timedelta(seconds=clock["backdate"])
-        instance.placement_group = placement
+        instance.placement_group, instance.profile = placement, profile
         instance.adapters = sum(it.get("InterfaceType", "").startswith("efa") for it in interfaces)
         # moto leaves these out, and a policy may depend on them.
         instance.nics[0].add_tags(convert_tag_spec(spec.get("TagSpecifications", [])).get("network-interface", {}))

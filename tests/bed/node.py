@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import userdata
+from disks import Disk
 from net import CLIENT
 
 BOOT = Path(__file__).with_name("node-boot")
@@ -24,6 +25,7 @@ class Boot:
     vpc: Path
     private: str  # with its prefix length
     public: list[str]
+    disks: list[Disk]
 
 
 class Node:
@@ -52,6 +54,10 @@ class Node:
 
     def command(self, boot: Boot) -> list[str | Path]:
         script = userdata.interpret(boot.user_data, f"ip-{self.number}", boot.instance_id, self.boots == 1)
+        self.plugged = len(boot.disks)
+        script += [disk.plug_script(f"nvme{index}n1") for index, disk in enumerate(boot.disks, 1)]
+        if boot.disks:
+            script.append("blkid /dev/nvme* >/dev/null; mount --all --types nonfs4")
         (self.seed / "early.sh").write_text("\n".join([*script, *boot.scripts, ""]))
         self.cgroup = self.cgroups[0] / self.link
         self.cgroup.mkdir()
@@ -78,7 +84,13 @@ class Node:
         """Waits for the node to have a network of its own."""
         while not self.pid():
             time.sleep(0.02)
-        subprocess.run(["nsenter", "-t", str(self.pid()), "--net", "ip", "address", "replace", address, "dev", "lo"], check=True)
+        subprocess.run(
+            ["nsenter", "-t", str(self.pid()), "--net", "ip", "address", "replace", address, "dev", "lo"], check=True
+        )
+
+    def plug(self, disk: Disk) -> None:
+        self.plugged += 1
+        self.run(disk.plug_script(f"nvme{self.plugged}n1")).check_returncode()
 
     def kill(self) -> None:
         if self.starter:

@@ -9,7 +9,7 @@ from world import Json, World
 Reply = tuple[int, bytes]
 STATUS = {
     "InsufficientInstanceCapacity": 500, "InternalError": 500, "RequestLimitExceeded": 503, "Unavailable": 503,
-    "DryRunOperation": 412, "UnauthorizedOperation": 403, "AuthFailure": 401,
+    "DryRunOperation": 412, "UnauthorizedOperation": 403, "AuthFailure": 401, "AccessDenied": 403,
 }  # fmt: skip
 PRICING_FILTERS = {
     "operatingSystem": "Linux", "tenancy": "Shared", "preInstalledSw": "NA", "capacitystatus": "Used",
@@ -26,6 +26,8 @@ def refusal(service: str, code: str, message: str) -> Reply:
     body = {
         "ec2": f"<Response><Errors>{error}</Errors></Response>",
         "sts": f"<ErrorResponse>{error}</ErrorResponse>",
+        "iam": f"<ErrorResponse>{error}</ErrorResponse>",
+        "s3": error,
     }.get(service) or json.dumps({"__type": code, "message": message})
     return STATUS.get(code, 400), body.encode()
 

@@ -11,9 +11,11 @@ from typing import Any
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.ec2.models import ec2_backends
 from moto.ec2.models.instances import Instance, StateReason
+from moto.iam.models import iam_backends
 
 import catalog
 import sandbox
+from disks import Disk
 from faults import Fault
 from net import CLIENT, Network
 from node import Boot, Node
@@ -39,6 +41,8 @@ class World:
         self.due: dict[str, tuple[float, str]] = {}  # the next state of instances in transition
         self.addresses: dict[str, list[str]] = {}
         self.placements: dict[str, Json] = {}
+        self.disks: dict[str, Disk] = {}
+        self.noticed: set[str] = set()  # instances that have had their spot notice
         self.tokens: dict[Any, Any] = {}
         self.calls: list[Json] = []
         self.errors: list[str] = []  # what the bed could not honour; any fails the test
@@ -67,6 +71,10 @@ class World:
     def elastic_addresses(self) -> list[Any]:
         return [address for ec2 in self.backends.values() for address in ec2.addresses]
 
+    @property
+    def iam(self) -> Any:
+        return iam_backends[DEFAULT_ACCOUNT_ID]["aws"]
+
     def spot_requests(self) -> list[Any]:
         return [request for ec2 in self.backends.values() for request in ec2.spot_instance_requests.values()]
 
@@ -84,7 +92,8 @@ class World:
         scripts = [fault["script"] for fault in self.faults if fault.matches("boot-script", node=node.number)]
         private += f"/{instance.nics[0].subnet.cidr.prefixlen}"
         data = base64.b64decode(str(instance.user_data or ""))
-        node.start(Boot(instance.id, data, scripts, self.network.vpc, private, public))
+        disks = [it for it in self.disks.values() if it.volume.attachment and it.volume.attachment.instance is instance]
+        node.start(Boot(instance.id, data, scripts, self.network.vpc, private, public, disks))
 
     def reboot(self, instance: Instance) -> None:
         with self.lock:
@@ -147,6 +156,9 @@ class World:
         for address in self.elastic_addresses():
             if address.instance and address.instance.state == "terminated":
                 address.instance = address.eni = address.association_id = None
+        for volume in (disk.volume for disk in self.disks.values() if disk.volume.attachment):
+            if volume.attachment.instance.state == "terminated" and not self.fault("stuck-volumes"):
+                volume.attachment = None
         for request in self.spot_requests():
             request.refresh()
         if routes:

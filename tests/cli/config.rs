@@ -139,7 +139,11 @@ fn a_fault_points_at_its_line_and_suggests_the_fix() {
         ("key = 'mine'", &["no [key.mine]"]),
         ("region = 'us-east-1a'", &["not a region"]),
         ("provider = 'gcp'", &["does not support Google Cloud"]),
-        ("volumes = ['data']", &["does not support `volumes`"]),
+        ("volumes = ['data']", &["there is no [volume.data]", "add that table"]),
+        ("buckets = [{ url = 's3://data/*' }]", &["without wildcards"]),
+        ("buckets = [{ url = 's3://data', access = 'all' }]", &["unknown value `all`"]),
+        ("heal_binary = 'https://example.org/gcluster'", &["`heal_checksum` goes with"]),
+        ("min_nodes = 3\nmax_nodes = 2", &["above `max_nodes`"]),
         ("budget = 'lots'", &["not a number", "or write \"off\""]),
         ("idle_timeout = 0", &["such as \"90s\""]),
         ("min_size = 3", &["above `size`"]),
@@ -167,7 +171,7 @@ fn faults_that_span_keys_are_explained() {
         ("[cluster.a]\n[cluster.b]", "no default template"),
         ("default_template = 'lob'\n[cluster.lab]", "did you mean `lab`?"),
         ("[clusters.lab]", "did you mean `cluster`?"),
-        ("[volume.data]\nsize = '1GB'", "does not support `[volume]`"),
+        ("[volume.data]\nsize = '1GB'", "the key `mount` is missing"),
         ("", "has no template"),
     ] {
         user.config(config);

@@ -107,6 +107,61 @@ fn a_killed_terminate_or_stop_is_finished_by_the_next_command() {
 }
 
 #[test]
+fn a_killed_resize_is_finished_or_undone_by_the_next_command() {
+    let bed = bed();
+    bed.ok("start lab");
+    let kills = (0..).take_while(|index| {
+        let was_killed = kill_after_write(&bed, "resize 3", *index);
+        bed.ok(if index % 2 == 0 { "resize 3" } else { "start lab" });
+        let cluster = &bed.json("list")[0];
+        assert_eq!(
+            (&cluster["state"], cluster["nodes"].as_array().unwrap().len()),
+            (&json!("ready"), bed.running().len())
+        );
+        bed.ok("resize 3");
+        bed.assert_whole(&["master", "node001", "node002"]);
+        kill_after_write(&bed, "removenode node002 -y", *index);
+        bed.ok("start lab");
+        bed.assert_whole(&WHOLE);
+        was_killed
+    });
+    assert!(kills.count() >= 3);
+    terminate(&bed);
+}
+
+/// `share` splits the work among tests.
+fn kill_with_roles_and_a_volume(share: u32) {
+    let template = "[cluster.lab]\nsize = 1\ninstance_type = 'm5.large'\nbuckets = [{ url = 's3://data' }]\nvolumes = ['data']";
+    let bed = Bed::new(&format!("{template}\n[volume.data]\nsize = '1GB'\nmount = '/data'"));
+    let kills = (share..).step_by(2).take_while(|index| {
+        let was_killed = kill_after_write(&bed, "start lab -o", *index);
+        if index % 4 < 2 || *index > 10 {
+            bed.ok("start lab -o");
+            assert_eq!(bed.json("listvolumes").as_array().unwrap().len(), 1);
+            bed.on_master("mountpoint /data");
+            kill_after_write(&bed, "terminate lab -y", *index % 10);
+        }
+        bed.delete_state();
+        bed.run("terminate lab -y");
+        bed.run("removevolume data -y");
+        bed.assert_clean();
+        was_killed
+    });
+    assert!(kills.count() >= 8);
+}
+
+#[test]
+fn a_kill_at_an_even_write_leaks_no_role_and_makes_no_second_volume() {
+    kill_with_roles_and_a_volume(0);
+}
+
+#[test]
+#[ignore = "slow: the other half of the writes"]
+fn a_kill_at_an_odd_write_leaks_no_role_and_makes_no_second_volume() {
+    kill_with_roles_and_a_volume(1);
+}
+
+#[test]
 fn a_lost_launch_is_not_made_twice_while_reads_lag() {
     let bed = bed();
     for (skip, next) in [(0, "start lab"), (1, "start lab"), (1, "terminate lab -y")] {

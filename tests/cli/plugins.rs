@@ -72,7 +72,7 @@ fn a_faulty_plugin_is_refused_before_launch() {
         ),
         ("", "[plugin.app]\npath = 'absent'", &["has no plugin.toml"]),
         ("", "[plugin.app]\nrun = 'x'\non = 'worker'", &["did you mean `workers`?", "gcluster.toml:8"]),
-        ("", "[plugin.app]\nrun = 'x'\nphase = 'drain'", &["does not support the `drain` phase"]),
+        ("", "[plugin.app]\nrun = 'x'\nphase = 'drian'", &["did you mean `drain`?"]),
         ("", "[plugin.app]\nrun = 'x'\nusr = 'a'", &["no option `usr`", "did you mean `user`?"]),
         ("requires = ['app']", FOLDERS, &["circle: app -> app"]),
         ("requires = ['cuda']", FOLDERS, &["no plugin `cuda`, which app requires"]),

@@ -48,7 +48,8 @@ fn the_home_is_shared_by_nfs_and_everything_survives_a_reboot() {
 #[test]
 #[ignore = "slow: VMs under software emulation"]
 fn slurm_fences_jobs_and_users_and_shares_work_over_nfs() {
-    let template = "[cluster.lab]\nsize = 2\ninstance_type = 'm5.large'\nimage = 'debian-12'\nboot_timeout = '20m'
+    let template =
+        "[cluster.lab]\nsize = 2\ninstance_type = 'm5.large'\nimage = 'debian-12'\nboot_timeout = '20m'
         plugins = ['users', 'slurm']\n[plugin.users]\nnames = ['student']\n";
     let bed = Bed::with_vms(template);
     bed.ok("start lab");
@@ -62,4 +63,30 @@ fn slurm_fences_jobs_and_users_and_shares_work_over_nfs() {
     bed.config(&bed.read("gcluster.toml").replace("absent", "set"));
     bed.ok("runplugin mount");
     assert_eq!(bed.ok("exec -- cat '/my data/table'").stdout.matches("rows").count(), 2);
+}
+
+#[test]
+#[ignore = "slow: VMs under software emulation"]
+fn nvme_volumes_are_told_apart_shared_by_nfs_and_back_after_a_reboot() {
+    let bed = Bed::with_vms("");
+    let made = bed.ec2("create_volume", json!({ "AvailabilityZone": "us-east-1c", "Size": 1 }));
+    let old = made["VolumeId"].as_str().unwrap();
+    let files = "d=$(mktemp -d); echo rows >$d/table; trap 'rm -r $d' EXIT";
+    bed.on_disk(old, &format!("{files}; echo ,64M | sfdisk -q $1 2>/dev/null; mke2fs -q -F -t ext4 -d $d -E offset=1048576 $1 64M"));
+    bed.config(&format!(
+        "[cluster.lab]\nsize = 2\ninstance_type = 'm5.large'\nimage = 'debian-12'\nboot_timeout = '20m'\nvolumes = ['homes', 'old']
+        [volume.homes]\nsize = '1GB'\nmount = '/home'\n[volume.old]\nid = '{old}'\npartition = 1\nmount = '/old data'"
+    ));
+    bed.enforce(bed.json("iam-policy"));
+    bed.ok("start lab");
+    let script = "cat '/old data/table' weights; findmnt -no FSTYPE -T . | tail -1";
+    assert_eq!(
+        bed.ok(&format!("sshnode node001 -- \"echo 42 >weights; {script}\"")).stdout,
+        "rows\n42\nnfs4\n"
+    );
+    bed.ok("restart");
+    assert_eq!(bed.on_master(&format!("sync; {script}")), "rows\n42\next4\n");
+    bed.ok("terminate -y");
+    bed.ok("start next -s 1");
+    assert_eq!(bed.on_master(script), "rows\n42\next4\n");
 }

@@ -8,10 +8,10 @@ use tokio::time::Instant;
 
 use super::Args;
 use super::resume::Footing;
-use crate::cli::{Globals, login};
+use crate::cli::{Globals, login, ssh_config, watch};
 use crate::cluster::Cluster;
 use crate::config::Config;
-use crate::engine::{self, Interrupts, Start, Teardown};
+use crate::engine::{self, Interrupts, Program, Start, Teardown, volumes};
 use crate::error::{Error, Kind, Result};
 use crate::find::{Query, Search};
 use crate::plan::{Ladder, Present};
@@ -21,8 +21,8 @@ use crate::ui::plan::Plan;
 use crate::ui::{self, Stopwatch};
 use crate::{money, names, plugin};
 
-const DOLLARS_WORTH_ASKING: f64 = 10.0;
-const LEAST_USEFUL_SECONDS: i64 = 180;
+pub const DOLLARS_WORTH_ASKING: f64 = 10.0;
+pub const LEAST_USEFUL_SECONDS: i64 = 180;
 
 pub struct Attempt<'a> {
     pub globals: &'a Globals,
@@ -89,12 +89,11 @@ impl Attempt<'_> {
         let Footing { mut record, dialer, helm, listed } = footing;
         record.place = place.clone();
         record.make_secrets();
+        (record.login_key, record.login_key_label) =
+            (dialer.login.key.to_openssh()?, dialer.login.key.fingerprint());
+        (record.is_bare, record.ceiling) = (args.create_only, record.template.max_nodes.unwrap_or_default());
         let nodes: Vec<Node> = listed.iter().filter(|node| node.is_alive()).cloned().collect();
-        // A saved launch belongs with the keys of the record that was saved with it.
-        let mut unseen = folder.journal().unseen(&listed);
-        unseen.retain(|launch| {
-            launch.labels.0.values().any(|value| *value == record.host_key.public().to_label())
-        });
+        let unseen = folder.journal().unseen_of(&record, &listed);
         let is_new = nodes.is_empty() && unseen.is_empty();
 
         let plugins = if args.create_only { &[] } else { &record.plugins[..] };
@@ -105,10 +104,21 @@ impl Attempt<'_> {
                 .await
                 .map_err(|error| if movable(&error) { Error { kind: Kind::NoRoom, ..error } } else { error })
         };
-        let (site, ()) = tokio::try_join!(survey, plugin::check_downloads(plugins))?;
+        let locate = volumes::locate(provider, &record.template, name, owner);
+        let (site, volumes, ()) = tokio::try_join!(survey, locate, plugin::check_downloads(plugins))?;
+        let healer = match &site.survey().master {
+            Some(master) if record.template.heal && (self.wanted.is_some() || helm.is_none()) => {
+                Some(Program::choose(&record.template, master).await?)
+            }
+            _ => None,
+        };
         let run = names::random_id()[..16].to_owned();
         let mut present = engine::present(&nodes, &run);
-        let ladder = Ladder::new(&record.template, &site.survey().offers, &present)?;
+        let mut ladder = Ladder::new(&record.template, &site.survey().offers, &present)?;
+        if let Some(volume) = volumes.iter().flatten().find(|volume| !ladder.pin(&volume.zone)) {
+            return Err(Error::usage(format!("the volume {} is in {}, where these nodes cannot be", volume.id, volume.zone))
+                .hint("a volume attaches only in its own zone: remove `zone` and `subnet`, or choose types that are sold there"));
+        }
         let coming = ladder.dearest(&present, |offer| offer.bound.unwrap_or_default());
         let cut_off = money::reckon(provider, &record, coming).await?;
         // Nodes power off a little early, and what they leave over is not worth starting for.
@@ -127,6 +137,14 @@ impl Attempt<'_> {
             );
         }
         let mut notes = site.survey().notes.clone();
+        notes.extend(
+            record
+                .template
+                .volumes
+                .iter()
+                .zip(&volumes)
+                .map(|(spec, found)| ui::plan::volume_note(spec, found.as_ref())),
+        );
         notes.push(ui::limits::describe(&record.template, cut_off.as_ref(), provider.now()));
         let plan = Plan {
             cluster: name,
@@ -152,6 +170,10 @@ impl Attempt<'_> {
             }
         }
 
+        // While nothing bills yet.
+        for volume in volumes.iter().flatten() {
+            provider.store().reclaim(volume).await?;
+        }
         let mut start = Start {
             provider,
             site: &*site,
@@ -172,8 +194,14 @@ impl Attempt<'_> {
             poll_interval: args.refresh_interval.map_or(provider.poll_interval(), Duration::from_secs),
             rates: BTreeMap::new(),
             stopwatch,
+            settled: None,
+            healer,
         };
         let cluster = start.run(&Interrupts::catch()?).await?;
+        ssh_config::refresh(&cluster, Some(&start.dialer.login));
+        if start.record.template.heal && site.survey().master.is_none() {
+            watch::heal_from_here(&cluster, self.config.path.as_deref()).await?;
+        }
         self.report(&cluster, &start)?;
         match args.login_master {
             true => login::hand_over(&cluster, "master", &start.dialer.login, &login::Args::default(), &[]),
@@ -243,13 +271,8 @@ impl Attempt<'_> {
     }
 
     fn report(&self, cluster: &Cluster, start: &Start) -> Result<()> {
-        let (name, template, has) = (self.name, &start.record.template, cluster.nodes.len());
-        if has < template.size as usize {
-            ui::warn(format!(
-                "{name} is short: it has {has} of its {} nodes. `gcluster start {name}` tries for the rest",
-                template.size
-            ));
-        }
+        let (name, template) = (self.name, &start.record.template);
+        ui::clusters::warn_if_short(cluster, template);
         if self.globals.json {
             let mut document = ui::clusters::to_json(cluster, None);
             document["seconds"] =

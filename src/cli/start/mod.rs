@@ -4,15 +4,18 @@ mod attempt;
 mod flags;
 mod resume;
 
-pub use self::attempt::Attempt;
+use futures::future::try_join_all;
+
+pub use self::attempt::{Attempt, DOLLARS_WORTH_ASKING, LEAST_USEFUL_SECONDS};
 pub use self::flags::Args;
 use super::{Globals, access};
 use crate::cluster::Cluster;
 use crate::config::values::{ProviderKind, Tags};
 use crate::config::{Config, Lineage};
+use crate::engine::volumes;
 use crate::error::{Context, Error, Kind, Result};
 use crate::find::{Query, Search};
-use crate::provider::Place;
+use crate::provider::{self, Place};
 use crate::ssh::KeySource;
 use crate::state::Record;
 use crate::{names, plugin, ui};
@@ -34,7 +37,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     let wanted = wanted(globals, &config, &args, template_name)?;
     let places = match known.filter(|cluster| cluster.place.provider == wanted.place.provider) {
         Some(cluster) => vec![cluster.place],
-        None => places(globals, &config, &wanted).await?,
+        None => beside_volumes(globals, &config, &wanted, places(globals, &config, &wanted).await?).await?,
     };
     let attempt = |may_move_on| Attempt {
         globals,
@@ -113,4 +116,48 @@ async fn places(globals: &Globals, config: &Config, wanted: &Record) -> Result<V
     let remembered = globals.remembered(Some(&wanted.name));
     places.sort_by_key(|place| !remembered.contains(place));
     search.failure().map_or(Ok(places), Err)
+}
+
+/// A volume that exists decides the region. It is also looked for in regions that a flag has ruled out:
+/// an empty namesake would pass for lost data.
+async fn beside_volumes(
+    globals: &Globals,
+    config: &Config,
+    wanted: &Record,
+    places: Vec<Place>,
+) -> Result<Vec<Place>> {
+    let template = &wanted.template;
+    if template.volumes.is_empty() || template.provider == ProviderKind::Local {
+        return Ok(places);
+    }
+    let listed = Lineage::of(config, &wanted.template_name)?.resolve(&Default::default()).map(|it| it.region);
+    let mut others: Vec<Place> =
+        listed.iter().flatten().map(|region| globals.ec2_place(config, Some(region))).collect();
+    others.retain(|place| !places.contains(place));
+    if places.len() + others.len() == 1 {
+        return Ok(places);
+    }
+    let looks = places.iter().chain(&others).map(async |place| {
+        let provider = provider::open(place, config).await?;
+        let found = volumes::look_up(&*provider, template, &provider.owner().await?).await?;
+        Ok::<_, Error>((place, found.iter().flatten().count()))
+    });
+    let mut homes = try_join_all(looks).await?;
+    homes.retain(|(_, count)| *count > 0);
+    let most = homes.iter().map(|(_, count)| *count).max();
+    let allowed: Vec<Place> = homes
+        .iter()
+        .filter(|it| places.contains(it.0) && Some(it.1) == most)
+        .map(|it| it.0.clone())
+        .collect();
+    match (&homes[..], &allowed[..]) {
+        ([], _) => Ok(places),
+        ([_], [_]) => Ok(allowed),
+        (_, [_]) if places.len() == 1 && most == Some(template.volumes.len()) => Ok(allowed),
+        _ => {
+            let homes: Vec<&str> = homes.iter().map(|(place, _)| place.region.as_str()).collect();
+            Err(Error::usage(format!("the template's volumes are in {}", homes.join(" and ")))
+                .hint("start in the one region that has them all, or give the volumes other names"))
+        }
+    }
 }

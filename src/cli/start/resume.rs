@@ -36,7 +36,11 @@ impl Attempt<'_> {
             (None, Some(wanted)) => wanted.clone(),
             (None, None) => return Err(Error::failed(format!("{} has no node left", self.name))),
         };
-        let login = Login { key: LoginKey::load(&record.key).await?, proxy: Proxy::of(&record.template) };
+        let login = Login {
+            key: LoginKey::load(&record.key).await?,
+            proxy: Proxy::of(&record.template),
+            is_inside: false,
+        };
         Ok(Footing { dialer: self.dialer(login, Some(&record)), record, helm: None, listed })
     }
 
@@ -81,6 +85,7 @@ impl Attempt<'_> {
             listed.push(Node { state: NodeState::Running, ..opened.master().clone() });
             helm = Some(opened);
         }
+        let is_known = recalled.is_some();
         let mut record = match (recalled, self.wanted) {
             (Some(record), _) => self.update(record),
             (None, Some(wanted)) if !cluster.alive().any(Node::was_checked) || self.args.dry_run => {
@@ -93,7 +98,7 @@ impl Attempt<'_> {
                 .hint("run `gcluster start` on the machine that started it"));
             }
         };
-        if let Some(extra) = cluster.alive().find(|node| node.number() >= record.template.size) {
+        if let Some(extra) = cluster.alive().find(|node| !is_known && node.number() >= record.template.size) {
             return Err(Error::usage(format!(
                 "{name} has a {}, so it was started with a larger size",
                 extra.name()
@@ -137,6 +142,9 @@ impl Attempt<'_> {
             template.ports.clone_from(&wanted.template.ports);
             template.take_way_in(&wanted.template);
             template.boot_timeout = wanted.template.boot_timeout;
+            (template.min_nodes, template.max_nodes) = (wanted.template.min_nodes, wanted.template.max_nodes);
+            template.heal_binary.clone_from(&wanted.template.heal_binary);
+            template.heal_checksum.clone_from(&wanted.template.heal_checksum);
             template.min_size = match wanted.template.min_size < wanted.template.size {
                 true => wanted.template.min_size.min(template.size),
                 false => template.size,
@@ -145,8 +153,14 @@ impl Attempt<'_> {
         let (limits, mut others): (Vec<String>, Vec<String>) = template
             .differences(&wanted.template)
             .into_iter()
-            .filter(|key| key != "min_size")
+            .filter(|key| !["size", "min_size", "resized"].contains(&key.as_str()))
             .partition(|key| ["idle_timeout", "max_lifetime", "budget"].contains(&key.as_str()));
+        if template.wanted_size() != wanted.template.size {
+            ui::warn(format!(
+                "{name} keeps its size of {}; `gcluster resize` changes that",
+                template.wanted_size()
+            ));
+        }
         if !wanted.user_data.is_empty() && wanted.user_data != record.user_data {
             others.push("user data scripts".into());
         }

@@ -6,4 +6,4 @@ mapfile -t orders <<<"$GCLUSTER_ORDERS"
 if ! systemctl is-active --quiet gcluster-guard; then
     systemctl start gcluster-guard
 fi
-rm -f /var/lib/gcluster/guard/{launching,reason}
+rm -f /var/lib/gcluster/guard/{launching,reason,paused}

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Lets gcluster in. Runs at each boot, before sshd. Arguments: the account and its public key.
+# Lets gcluster in. Runs at each boot, before sshd. Arguments: the account, and its public keys.
 set -eu
 umask 022
 account=$1 key=$2

@@ -99,6 +99,11 @@ is_working() {
     read -r _ all </sys/fs/cgroup/cpu.stat || all=$(awk '/^cpu / { printf "%.0f", ($2 + $3 + $4) * 1e4 }' /proc/stat)
     read -r _ own </sys/fs/cgroup/system.slice/gcluster-guard.service/cpu.stat
     bytes=$(awk 'NR > 2 { sub(":", " ") } NR > 2 && $1 != "lo" { n += $2 + $10 } END { printf "%.0f", n }' /proc/net/dev)
+    # The master's own look-out for lost workers is not work.
+    [[ $role != master ]] || while IFS='=' read -r probe use; do
+        [[ $use =~ ^[0-9]{1,18}$ ]] || continue
+        if [[ $probe == IP* ]]; then ((bytes -= use)); else ((own += use / 1000)); fi
+    done < <(systemctl show gcluster-heal -p CPUUsageNSec,IPIngressBytes,IPEgressBytes)
     # A login by the master's guard is not work.
     rm $run/asked && spare=3000000
     ((all - own - last_cpu > seconds * 50000 + spare || bytes - last_bytes > seconds * 10000 + 100000)) && verdict=0
@@ -242,6 +247,10 @@ warn)
     touch $run/asked
     tell "the cluster is idle, and powers off in $2 s unless it is used"
     wait
+    ;;
+evict) # Slurm signals its own jobs.
+    tell "this node is being reclaimed. Jobs get SIGTERM now"
+    for pid in $(jobs_to_signal); do grep -qs slurm "/proc/$pid/cgroup" || kill -TERM "$pid"; done
     ;;
 end) echo "the cluster was idle" >$run/end ;;
 esac

@@ -53,6 +53,11 @@ gcluster_install() {
     return 1
 }
 
+# For /usr/bin/python3.
+gcluster_install_boto3() {
+    /usr/bin/python3 -c 'import boto3' 2>/dev/null || gcluster_install python3-boto3
+}
+
 # Reads apt's lists again, as is needed after adding a source.
 gcluster_refresh() {
     # One broken repository must not block packages from the others.

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The helpers that share the master's folders by NFS. Part of lib.sh.
 
-_gcluster_no_nfs="set share_home = false to do without a shared home"
+_gcluster_no_nfs="a cluster with share_home = false and no volumes needs no NFS"
 
 # Fails in a local container, where Docker shares /home instead.
 gcluster_can_mount() {

@@ -41,18 +41,24 @@ gcluster_download() {
     gcluster_fail "no address gave the right file; check the plugin's version, URL and checksum options"
 }
 
+_gcluster_after() {
+    local line
+    while LC_ALL=C read -r line; do
+        [[ $line != "$1" ]] || { cat && return; }
+    done
+    return 254
+}
+
 # gcluster_on_master WORD...: runs a command there, and passes on its output, less any login script's.
 gcluster_on_master() (
     set -o pipefail
     mark=gcluster-output-$RANDOM$RANDOM
     for pause in 1 2 4 8 0; do
         status=0
-        ssh -n -o BatchMode=yes -c aes128-gcm@openssh.com master "printf '\n%s\n' $mark; ${*@Q}" | {
-            while LC_ALL=C read -r line; do [[ $line != "$mark" ]] || exec cat; done
-            exit 254
-        } || status=$?
+        ssh -n -o BatchMode=yes -c aes128-gcm@openssh.com master "printf '\n%s\n' $mark; ${*@Q}" |
+            _gcluster_after "$mark" || status=$?
         # sshd turns some away when hundreds of nodes call at once.
-        ((status == 254)) || exit $status
+        ((status == 254)) || exit "$status"
         sleep $pause
     done
     exit 255

@@ -67,6 +67,11 @@ gcluster_start() {
     if [[ ${gcluster_changed-} ]]; then systemctl restart "$1"; else systemctl start "$1"; fi
 }
 
+# Whether there is a metadata service of this node's own to ask.
+gcluster_is_on_ec2() {
+    gcluster_can_mount && grep -qsiE '^(amazon ec2|ec2)' /sys/devices/virtual/dmi/id/sys_vendor /sys/hypervisor/uuid
+}
+
 # Prints this node's network, such as 172.31.0.0/20.
 gcluster_subnet() {
     ip -o -4 route show scope link src "$GCLUSTER_NODE_IP" | awk '$1 ~ "/" && !seen++ { print $1 }'

@@ -6,3 +6,4 @@ cd /var/lib/gcluster/guard || exit
 for file in until/*; do echo "@gcluster until ${file#*/} $(<"$file")"; done
 [[ ! -e offs ]] || sed 's/^/@gcluster off /' offs
 [[ ! -e reason ]] || echo "@gcluster reason $(<reason)"
+[[ ! -e paused && ! -e reason && ! -s /run/gcluster/end ]] || echo "@gcluster paused"

@@ -24,7 +24,7 @@ await_lasting_key() {
 name_node() {
     printf 'node=%q\ngpus=%q\n' "$GCLUSTER_NODE" "$GCLUSTER_GPUS" | gcluster_write /etc/gcluster/node
     [[ -e /etc/gcluster/nodes ]] || gcluster_block /etc/hosts hosts top <<<"$GCLUSTER_NODE_IP $GCLUSTER_NODE"
-    [[ $HOSTNAME == "$GCLUSTER_NODE" ]] || echo "$GCLUSTER_NODE" >/proc/sys/kernel/hostname 2>/dev/null ||
+    [[ $HOSTNAME == "$GCLUSTER_NODE" ]] || echo "$GCLUSTER_NODE" 2>/dev/null >/proc/sys/kernel/hostname ||
         hostname "$GCLUSTER_NODE"
     echo "$GCLUSTER_NODE" >/etc/hostname
 }
@@ -75,6 +75,23 @@ END
     ln -sf ../gcluster-boot.service /etc/systemd/system/multi-user.target.wants/
 }
 
+await_spot_notice() {
+    { $GCLUSTER_IS_SPOT && gcluster_is_on_ec2; } || return 0
+    command -v curl >/dev/null || gcluster_install curl
+    gcluster_write /etc/systemd/system/gcluster-notice.service <<END
+[Unit]
+Description=Drains this node when its spot notice comes
+[Service]
+EnvironmentFile=-/etc/environment
+ExecStart=$here/notice await
+Restart=on-failure
+[Install]
+WantedBy=multi-user.target
+END
+    ln -sf ../gcluster-notice.service /etc/systemd/system/multi-user.target.wants/
+    systemctl start --no-block gcluster-notice.service
+}
+
 report() {
     local cpus cores memory_kb limit
     cpus=$(nproc)
@@ -94,6 +111,7 @@ replace_boot_key
 name_node
 make_user
 install_boot_service
+await_spot_notice
 "$here/scratch"
 "$here/devices"
 "$here/probe-gpus"

@@ -7,6 +7,7 @@ use aws_sdk_ec2::types::{Filter, Instance, InstanceLifecycleType, InstanceStateN
 use super::addresses::ADDRESS;
 use super::errors::code;
 use super::fabric::PLACEMENT_GROUP;
+use super::roles::ROLE;
 use super::{Ec2, filter, labels_of};
 use crate::error::{self, Result};
 use crate::provider::{Market, Node, NodeState, Removal, Resource, labels};
@@ -23,15 +24,15 @@ pub fn of_cluster(cluster: Option<&str>) -> Filter {
 }
 
 impl Ec2 {
-    async fn describe(&self, cluster: Option<&str>) -> Result<impl Iterator<Item = Instance>> {
-        let pages = self.client.describe_instances().filters(of_cluster(cluster)).into_paginator();
+    pub(super) async fn describe(&self, filter: Filter) -> Result<impl Iterator<Item = Instance>> {
+        let pages = self.client.describe_instances().filters(filter).into_paginator();
         let reservations =
             pages.items().send().try_collect().await.map_err(self.failure("ec2:DescribeInstances"))?;
         Ok(reservations.into_iter().flat_map(|reservation| reservation.instances.unwrap_or_default()))
     }
 
     pub(super) async fn instances(&self, cluster: Option<&str>) -> Result<Vec<Node>> {
-        Ok(self.describe(cluster).await?.map(|instance| node(&instance)).collect())
+        Ok(self.describe(of_cluster(cluster)).await?.map(|instance| node(&instance)).collect())
     }
 
     /// Each node, with the id of the interface that has its private address.
@@ -41,7 +42,11 @@ impl Ec2 {
             let first = interfaces.find(|it| it.private_ip_address() == instance.private_ip_address())?;
             first.network_interface_id.clone()
         };
-        Ok(self.describe(Some(cluster)).await?.map(|instance| (node(&instance), first(&instance))).collect())
+        Ok(self
+            .describe(of_cluster(Some(cluster)))
+            .await?
+            .map(|instance| (node(&instance), first(&instance)))
+            .collect())
     }
 
     pub(super) async fn other_resources(&self, cluster: Option<&str>) -> Result<Vec<Resource>> {
@@ -69,7 +74,9 @@ impl Ec2 {
             }
         }
         for group in groups.map_err(self.failure("ec2:DescribeSecurityGroups"))? {
-            found.push(resource(SECURITY_GROUP, group.group_id(), group.tags()));
+            let group = resource(SECURITY_GROUP, group.group_id(), group.tags());
+            found.extend(self.roles_behind(&group).await?);
+            found.push(group);
         }
         for disk in disks.map_err(self.failure("ec2:DescribeVolumes"))? {
             if !matches!(disk.state(), Some(VolumeState::Deleting | VolumeState::Deleted)) {
@@ -111,6 +118,8 @@ impl Ec2 {
             }
             ADDRESS => self.release_address(id).await,
             PLACEMENT_GROUP => self.delete_placement(id).await,
+            ROLE => self.delete_role(id).await.map(|()| Removal::Done),
+            SECURITY_GROUP if !self.roles_behind(resource).await?.is_empty() => Ok(Removal::InUse),
             SECURITY_GROUP => match self.client.delete_security_group().group_id(id).send().await {
                 Err(error) if code(&error) == "DependencyViolation" => Ok(Removal::InUse),
                 Err(error) if code(&error) != "InvalidGroup.NotFound" => {

@@ -22,10 +22,11 @@ use super::errors::code;
 use super::firewall::Rule;
 use super::images::Ami;
 use super::quota::Quota;
+use super::roles::{self, Role};
 use super::survey::Ec2Site;
-use super::{CONSISTENCY_LAG, fabric, inventory, tag_specification};
+use super::{CONSISTENCY_LAG, fabric, inventory, role_policy, tag_specification};
 use crate::config::values::{Port, Source};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::names;
 use crate::provider::labels::{self, Labels};
 use crate::provider::{Finding, Launch, LaunchError, Market, Node, Resource, Site, Survey};
@@ -64,6 +65,9 @@ impl Site for Ec2Site {
         if self.template.efa {
             self.ec2.open_egress_to_members(&group).await?;
         }
+        if Role::Master.is_made(&self.template) {
+            self.make_roles(&group.id, &labels).await?;
+        }
         let _ = self.labels.set(labels);
         let mut rules = Vec::new();
         for port in std::iter::once(&Port::SSH).chain(ports) {
@@ -73,6 +77,19 @@ impl Site for Ec2Site {
             rules.extend(sources.into_iter().filter_map(|source| Rule::new(port, source, self.caller)));
         }
         self.ec2.set_rules(&group, &rules, exclusive).await
+    }
+
+    async fn adopt(&self, labels: &Labels) -> Result<()> {
+        let cluster = labels.get(labels::CLUSTER).unwrap_or_default();
+        let groups = self.ec2.client.describe_security_groups().filters(inventory::of_cluster(Some(cluster)));
+        let groups = groups.into_paginator().items().send().try_collect().await;
+        let mut groups = groups.map_err(self.ec2.failure("ec2:DescribeSecurityGroups"))?.into_iter();
+        let group = groups.find(|it| it.vpc_id() == Some(&self.network.vpc)).and_then(|it| it.group_id);
+        let _ = self
+            .group
+            .set(group.ok_or_else(|| Error::failed(format!("the security group of {cluster} is gone")))?);
+        let _ = self.labels.set(self.with_user_tags(labels, ""));
+        Ok(())
     }
 
     async fn diagnose(&self, launches: &[Launch]) -> Vec<Finding> {
@@ -113,7 +130,7 @@ impl Site for Ec2Site {
                     return Ok(reply.instances().iter().map(node).collect());
                 }
                 // The same token and parameters cannot launch twice, whatever became of this try.
-                Err(error) if began.elapsed() < patience_with(&error) => {
+                Err(error) if began.elapsed() < patience_with(&error) || self.awaits_role(&error, began) => {
                     unsure |= may_have_launched(&error);
                     sleep(pause.mul_f64(rand::random_range(0.5..1.5))).await;
                     pause = (pause * 2).min(Duration::from_secs(8));
@@ -175,6 +192,35 @@ fn terms(launch: &Launch) -> Result<Terms> {
 }
 
 impl Ec2Site {
+    async fn make_roles(&self, group: &str, labels: &Labels) -> Result<()> {
+        let (cluster, region) = (labels.get(labels::CLUSTER).unwrap_or_default(), &self.ec2.place.region);
+        self.ec2.mark_for_roles(group, labels).await?;
+        for role in Role::ALL.into_iter().filter(|role| role.is_made(&self.template)) {
+            let (name, policy) =
+                (role.name(cluster, region), role_policy(&self.template, role, cluster, Some(region)));
+            self.ec2.create_or_adopt_role(&name, labels, &policy).await?;
+            self.made.add(Resource::new(roles::ROLE, &name, labels.clone()));
+        }
+        Ok(())
+    }
+
+    /// EC2 takes some seconds to hear of a new instance profile.
+    fn awaits_role(&self, error: &SdkError<RunInstancesError>, since: Instant) -> bool {
+        let is_about_profile = code(error) == "InvalidParameterValue"
+            && error.message().is_some_and(|it| it.contains("iamInstanceProfile"));
+        is_about_profile && Role::Master.is_made(&self.template) && since.elapsed() < CONSISTENCY_LAG
+    }
+
+    /// A dry run comes before any role is made.
+    fn profile(&self, launch: &Launch) -> Option<String> {
+        let role = if launch.first == names::MASTER { Role::Master } else { Role::Worker };
+        let cluster =
+            self.labels.get().filter(|_| role.is_made(&self.template)).and_then(|it| it.get(labels::CLUSTER));
+        cluster
+            .map(|cluster| role.name(cluster, &self.ec2.place.region))
+            .or(self.template.instance_profile.clone())
+    }
+
     /// Adds a `Name` for AWS's console, and the user's tags, which may replace it.
     pub(super) fn with_user_tags(&self, labels: &Labels, name_suffix: &str) -> Labels {
         let cluster = labels.get(labels::CLUSTER).unwrap_or_default();
@@ -217,11 +263,10 @@ impl Ec2Site {
             .http_tokens(HttpTokensState::Required)
             // The second hop lets containers on the node use its instance profile.
             .http_put_response_hop_limit(2);
-        let profile =
-            self.template.instance_profile.as_deref().map(|profile| match profile.starts_with("arn:") {
-                true => IamInstanceProfileSpecification::builder().arn(profile).build(),
-                false => IamInstanceProfileSpecification::builder().name(profile).build(),
-            });
+        let profile = self.profile(launch).map(|profile| match profile.starts_with("arn:") {
+            true => IamInstanceProfileSpecification::builder().arn(profile).build(),
+            false => IamInstanceProfileSpecification::builder().name(profile).build(),
+        });
         let mut request = self
             .ec2
             .client

@@ -15,8 +15,10 @@ mod network;
 mod policy;
 mod prices;
 mod quota;
+mod roles;
 mod session;
 mod survey;
+mod volumes;
 
 use std::time::Duration;
 
@@ -27,10 +29,11 @@ use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
 use tokio::time::{Instant, sleep};
 
 pub use self::catalog::MachineType;
-pub use self::policy::iam_policy;
+pub use self::policy::{iam_policy, role_policy};
+pub use self::roles::Role;
 pub use self::session::running_on_ec2;
 use super::labels::{self, Labels};
-use super::{Market, Node, Place, Provider, Removal, Resource, Site};
+use super::{Market, Node, Place, Provider, Removal, Resource, Site, Store};
 use crate::config::Template;
 use crate::config::values::Source;
 use crate::error::{Error, Result};
@@ -94,6 +97,10 @@ impl Provider for Ec2 {
 
     fn poll_interval(&self) -> Duration {
         Duration::from_secs(1)
+    }
+
+    fn store(&self) -> &dyn Store {
+        self
     }
 
     async fn observe(&self, cluster: Option<&str>) -> Result<Vec<Node>> {

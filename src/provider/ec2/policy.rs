@@ -1,116 +1,259 @@
-//! The least IAM policy under which a template works.
+//! The least IAM policies: the user's, and those of the nodes' roles.
 
 use serde_json::{Value, json};
 
 use super::images;
-use crate::config::Template;
+use super::roles::{self, Role};
 use crate::config::values::MarketChoice;
+use crate::config::{Access, Template};
 use crate::provider::labels;
+
+/// What a launch and the bill need to know.
+const LOOKS: [&str; 13] = [
+    "ec2:DescribeAddresses",
+    "ec2:DescribeImages",
+    "ec2:DescribeInstanceTypeOfferings",
+    "ec2:DescribeInstanceTypes",
+    "ec2:DescribeInstances",
+    "ec2:DescribePlacementGroups",
+    "ec2:DescribeSecurityGroups",
+    "ec2:DescribeSpotInstanceRequests",
+    "ec2:DescribeSpotPriceHistory",
+    "ec2:DescribeSubnets",
+    "ec2:DescribeVolumes",
+    "pricing:GetProducts",
+    "servicequotas:GetServiceQuota",
+];
 
 /// It can change only what carries gcluster's tag, and can put that tag only on what it makes.
 pub fn iam_policy(template: &Template) -> Value {
-    let pools = template.pools();
-    let uses_spot = pools.iter().any(|pool| pool.machines.market != MarketChoice::OnDemand);
-    let regions: Vec<&str> = match template.region.is_empty() {
-        true => vec!["*"],
-        false => template.region.iter().map(|region| region.0.as_str()).collect(),
-    };
-    let arns = |kinds: &[&str]| -> Vec<String> {
-        let of_kind = |kind| regions.iter().map(move |region| format!("arn:aws:ec2:{region}:*:{kind}/*"));
-        kinds.iter().flat_map(of_kind).collect()
-    };
-    let has_tag = |side: &str| json!({ "Null": { format!("aws:{side}Tag/{}", labels::CLUSTER): "false" } });
-    let mut statements = Vec::new();
-    let mut allow = |id: &str, actions: &[&str], resources: Vec<String>, condition: Value| {
+    let mut policy =
+        Policy::new(template, None, template.region.iter().map(|region| region.0.as_str()).collect());
+    policy.allow_launches();
+    policy.allow_networks();
+    policy.allow_volumes();
+    policy.allow_roles();
+    policy.finish()
+}
+
+/// The buckets, and for a master that heals, launching and ending the nodes of this one cluster.
+pub fn role_policy(template: &Template, role: Role, cluster: &str, region: Option<&str>) -> Value {
+    let mut policy = Policy::new(template, Some(cluster), Vec::from_iter(region));
+    policy.allow_buckets();
+    if template.heal && role == Role::Master {
+        policy.allow_launches();
+        if Role::Worker.is_made(template) {
+            let name =
+                region.map_or(format!("gcluster-{cluster}-*-worker"), |it| Role::Worker.name(cluster, it));
+            policy.allow_passing(format!("{}{name}", roles::PATH));
+        }
+    }
+    policy.finish()
+}
+
+struct Policy<'a> {
+    template: &'a Template,
+    /// The only cluster that it may change.
+    cluster: Option<&'a str>,
+    regions: Vec<&'a str>,
+    statements: Vec<Value>,
+}
+
+impl<'a> Policy<'a> {
+    fn new(template: &'a Template, cluster: Option<&'a str>, regions: Vec<&'a str>) -> Self {
+        Self {
+            template,
+            cluster,
+            regions: if regions.is_empty() { vec!["*"] } else { regions },
+            statements: Vec::new(),
+        }
+    }
+
+    fn finish(self) -> Value {
+        json!({ "Version": "2012-10-17", "Statement": self.statements })
+    }
+
+    fn allow(&mut self, id: &str, actions: &[&str], resources: Vec<String>, condition: Value) {
         let mut statement = json!({ "Sid": id, "Effect": "Allow", "Action": actions, "Resource": resources });
         if !condition.is_null() {
             statement["Condition"] = condition;
         }
-        statements.push(statement);
-    };
-
-    let mut reads = vec![
-        "ec2:DescribeAddresses",
-        "ec2:DescribeAvailabilityZones",
-        "ec2:DescribeImages",
-        "ec2:DescribeInstanceTypeOfferings",
-        "ec2:DescribeInstanceTypes",
-        "ec2:DescribeInstances",
-        "ec2:DescribePlacementGroups",
-        "ec2:DescribeRegions",
-        "ec2:DescribeSecurityGroups",
-        "ec2:DescribeSpotInstanceRequests",
-        "ec2:DescribeSpotPriceHistory",
-        "ec2:DescribeSubnets",
-        "ec2:DescribeVolumes",
-        "pricing:GetProducts",
-        "servicequotas:GetServiceQuota",
-    ];
-    reads.extend(template.subnet.as_ref().map(|_| "ec2:DescribeRouteTables"));
-    allow("Look", &reads, vec!["*".into()], Value::Null);
-    if pools.iter().any(|pool| images::is_alias(&pool.machines.image.0)) {
-        let parameters =
-            regions.iter().map(|region| format!("arn:aws:ssm:{region}::parameter/aws/service/*"));
-        allow("FindImages", &["ssm:GetParameter"], parameters.collect(), Value::Null);
+        self.statements.push(statement);
     }
 
-    let mut made = vec!["instance", "volume", "network-interface"];
-    allow("LaunchTagged", &["ec2:RunInstances"], arns(&made), has_tag("Request"));
-    let mut used = vec!["image", "snapshot", "subnet", "security-group"];
-    if uses_spot {
-        // EC2 does not check a launch's conditions against its spot request's tags.
-        used.push("spot-instances-request");
-        made.push("spot-instances-request");
+    fn arns(&self, kinds: &[&str]) -> Vec<String> {
+        let of_kind =
+            |kind| self.regions.iter().map(move |region| format!("arn:aws:ec2:{region}:*:{kind}/*"));
+        kinds.iter().flat_map(of_kind).collect()
     }
-    used.extend(template.placement_group.then_some("placement-group"));
-    allow("LaunchFrom", &["ec2:RunInstances"], arns(&used), Value::Null);
-    allow("MakeTaggedGroup", &["ec2:CreateSecurityGroup"], arns(&["security-group"]), has_tag("Request"));
-    allow("MakeGroupInVpc", &["ec2:CreateSecurityGroup"], arns(&["vpc"]), Value::Null);
-    made.push("security-group");
-    let (mut makers, mut changes) = (vec!["RunInstances", "CreateSecurityGroup"], Vec::new());
-    if template.placement_group {
-        allow(
-            "MakeTaggedPlacement",
-            &["ec2:CreatePlacementGroup"],
-            arns(&["placement-group"]),
-            has_tag("Request"),
+
+    /// `side` is `Request` for what is being made, and `Resource` for what exists.
+    fn allow_tagged(&mut self, id: &str, actions: &[&str], kinds: &[&str], side: &str) {
+        let key = format!("aws:{side}Tag/{}", labels::CLUSTER);
+        let condition = match self.cluster {
+            Some(cluster) => json!({ "StringEquals": { key: cluster } }),
+            None => json!({ "Null": { key: "false" } }),
+        };
+        self.allow(id, actions, self.arns(kinds), condition);
+    }
+
+    fn allow_tagging(&mut self, id: &str, makers: &[&str], kinds: &[&str]) {
+        self.allow(
+            id,
+            &["ec2:CreateTags"],
+            self.arns(kinds),
+            json!({ "StringEquals": { "ec2:CreateAction": makers } }),
         );
-        made.push("placement-group");
-        makers.push("CreatePlacementGroup");
-        changes.push("ec2:DeletePlacementGroup");
     }
-    changes.extend(template.efa.then_some("ec2:AuthorizeSecurityGroupEgress"));
-    if template.efa && template.public_ip {
-        allow("RentTaggedAddress", &["ec2:AllocateAddress"], arns(&["elastic-ip"]), has_tag("Request"));
-        made.push("elastic-ip");
-        makers.push("AllocateAddress");
-        changes.extend(["ec2:AssociateAddress", "ec2:ReleaseAddress"]);
-    }
-    let creating = json!({ "StringEquals": { "ec2:CreateAction": makers } });
-    allow("TagWhenMaking", &["ec2:CreateTags"], arns(&made), creating);
 
-    changes.extend([
-        "ec2:AuthorizeSecurityGroupIngress",
-        "ec2:CreateTags",
-        "ec2:DeleteSecurityGroup",
-        "ec2:DeleteVolume",
-        "ec2:RebootInstances",
-        "ec2:RevokeSecurityGroupIngress",
-        "ec2:StartInstances",
-        "ec2:StopInstances",
-        "ec2:TerminateInstances",
-    ]);
-    changes.extend(uses_spot.then_some("ec2:CancelSpotInstanceRequests"));
-    allow("ChangeTagged", &changes, arns(&made), has_tag("Resource"));
-
-    if uses_spot {
-        let role = "arn:aws:iam::*:role/aws-service-role/spot.amazonaws.com/*";
-        let service = json!({ "StringEquals": { "iam:AWSServiceName": "spot.amazonaws.com" } });
-        allow("FirstSpotUse", &["iam:CreateServiceLinkedRole"], vec![role.into()], service);
-    }
-    if let Some(name) = template.instance_profile.as_deref().and_then(|profile| profile.rsplit('/').next()) {
+    fn allow_passing(&mut self, path_and_name: String) {
         let service = json!({ "StringEquals": { "iam:PassedToService": "ec2.amazonaws.com" } });
-        allow("PassNodeRole", &["iam:PassRole"], vec![format!("arn:aws:iam::*:role/{name}")], service);
+        self.allow(
+            "PassNodeRole",
+            &["iam:PassRole"],
+            vec![format!("arn:aws:iam::*:role{path_and_name}")],
+            service,
+        );
     }
-    json!({ "Version": "2012-10-17", "Statement": statements })
+
+    fn allow_launches(&mut self) {
+        let (template, is_users) = (self.template, self.cluster.is_none());
+        let mut looks = LOOKS.to_vec();
+        looks.extend(template.subnet.as_ref().map(|_| "ec2:DescribeRouteTables"));
+        looks.extend(["ec2:DescribeAvailabilityZones", "ec2:DescribeRegions"].iter().filter(|_| is_users));
+        self.allow("Look", &looks, vec!["*".into()], Value::Null);
+
+        // `addnode` can give a cluster that heals other images and markets than its template's.
+        let pools = template.pools();
+        let uses_spot = !is_users || pools.iter().any(|pool| pool.machines.market != MarketChoice::OnDemand);
+        if !is_users || pools.iter().any(|pool| images::is_alias(&pool.machines.image.0)) {
+            let parameters =
+                self.regions.iter().map(|region| format!("arn:aws:ssm:{region}::parameter/aws/service/*"));
+            self.allow("FindImages", &["ssm:GetParameter"], parameters.collect(), Value::Null);
+        }
+
+        let (mut made, mut makers) = (vec!["instance", "volume", "network-interface"], vec!["RunInstances"]);
+        self.allow_tagged("LaunchTagged", &["ec2:RunInstances"], &made, "Request");
+        let mut used = vec!["image", "snapshot", "subnet", "security-group"];
+        let mut changes = vec!["ec2:CreateTags", "ec2:StartInstances", "ec2:TerminateInstances"];
+        if uses_spot {
+            // EC2 does not check a launch's conditions against its spot request's tags.
+            used.push("spot-instances-request");
+            made.push("spot-instances-request");
+            changes.push("ec2:CancelSpotInstanceRequests");
+        }
+        used.extend(template.placement_group.then_some("placement-group"));
+        self.allow("LaunchFrom", &["ec2:RunInstances"], self.arns(&used), Value::Null);
+        if template.efa && template.public_ip {
+            self.allow_tagged("RentTaggedAddress", &["ec2:AllocateAddress"], &["elastic-ip"], "Request");
+            made.push("elastic-ip");
+            makers.push("AllocateAddress");
+            changes.extend(["ec2:AssociateAddress", "ec2:ReleaseAddress"]);
+        }
+        self.allow_tagging("TagWhenLaunching", &makers, &made);
+        changes.extend(
+            ["ec2:DeleteVolume", "ec2:RebootInstances", "ec2:StopInstances"].iter().filter(|_| is_users),
+        );
+        self.allow_tagged("ChangeTagged", &changes, &made, "Resource");
+
+        if uses_spot && is_users {
+            let role = "arn:aws:iam::*:role/aws-service-role/spot.amazonaws.com/*";
+            let service = json!({ "StringEquals": { "iam:AWSServiceName": "spot.amazonaws.com" } });
+            self.allow("FirstSpotUse", &["iam:CreateServiceLinkedRole"], vec![role.into()], service);
+        }
+        if let Some(name) =
+            template.instance_profile.as_deref().and_then(|profile| profile.rsplit('/').next())
+        {
+            self.allow_passing(format!("/{name}"));
+        }
+    }
+
+    fn allow_networks(&mut self) {
+        self.allow_tagged("MakeTaggedGroup", &["ec2:CreateSecurityGroup"], &["security-group"], "Request");
+        self.allow("MakeGroupInVpc", &["ec2:CreateSecurityGroup"], self.arns(&["vpc"]), Value::Null);
+        let (mut made, mut makers) = (vec!["security-group"], vec!["CreateSecurityGroup"]);
+        let mut changes = vec![
+            "ec2:AuthorizeSecurityGroupIngress",
+            "ec2:CreateTags",
+            "ec2:DeleteSecurityGroup",
+            "ec2:RevokeSecurityGroupIngress",
+        ];
+        changes.extend(self.template.efa.then_some("ec2:AuthorizeSecurityGroupEgress"));
+        if self.template.placement_group {
+            self.allow_tagged(
+                "MakeTaggedPlacement",
+                &["ec2:CreatePlacementGroup"],
+                &["placement-group"],
+                "Request",
+            );
+            made.push("placement-group");
+            makers.push("CreatePlacementGroup");
+            changes.push("ec2:DeletePlacementGroup");
+        }
+        self.allow_tagging("TagWhenMaking", &makers, &made);
+        self.allow_tagged("ChangeTaggedGroup", &changes, &made, "Resource");
+    }
+
+    fn allow_volumes(&mut self) {
+        let volumes = &self.template.volumes;
+        if volumes.is_empty() {
+            return;
+        }
+        let has_tag =
+            |side: &str| json!({ "Null": { format!("aws:{side}Tag/{}", labels::VOLUME): "false" } });
+        self.allow("MakeTaggedVolume", &["ec2:CreateVolume"], self.arns(&["volume"]), has_tag("Request"));
+        self.allow_tagging("TagNewVolume", &["CreateVolume"], &["volume"]);
+        let uses = ["ec2:AttachVolume", "ec2:DetachVolume"];
+        let changes = [&uses[..], &["ec2:CreateTags", "ec2:DeleteVolume", "ec2:ModifyVolume"]].concat();
+        self.allow("ChangeTaggedVolume", &changes, self.arns(&["volume"]), has_tag("Resource"));
+        self.allow_tagged("AttachToTagged", &uses, &["instance"], "Resource");
+        let ids = volumes.iter().filter_map(|volume| volume.table.id.as_ref());
+        let named: Vec<String> = ids.map(|id| format!("arn:aws:ec2:*:*:volume/{id}")).collect();
+        if !named.is_empty() {
+            self.allow("UseNamedVolume", &uses, named, Value::Null);
+        }
+    }
+
+    fn allow_roles(&mut self) {
+        if !Role::Master.is_made(self.template) {
+            return;
+        }
+        let actions = [
+            "iam:AddRoleToInstanceProfile",
+            "iam:CreateInstanceProfile",
+            "iam:CreateRole",
+            "iam:DeleteInstanceProfile",
+            "iam:DeleteRole",
+            "iam:DeleteRolePolicy",
+            "iam:GetRole",
+            "iam:PutRolePolicy",
+            "iam:RemoveRoleFromInstanceProfile",
+            "iam:TagInstanceProfile",
+            "iam:TagRole",
+        ];
+        // IAM judges a call on something that does not exist by its name alone, without the path.
+        let arns = |kind| [roles::PATH, "/"].map(|path| format!("arn:aws:iam::*:{kind}{path}gcluster-*"));
+        self.allow("ManageNodeRoles", &actions, ["role", "instance-profile"].map(arns).concat(), Value::Null);
+        self.allow_passing(format!("{}gcluster-*", roles::PATH));
+    }
+
+    fn allow_buckets(&mut self) {
+        for (index, bucket) in self.template.buckets.iter().enumerate() {
+            let (name, path) = bucket.parts();
+            let (arn, within) = (format!("arn:aws:s3:::{name}"), format!("{path}/*"));
+            let within = within.trim_start_matches('/');
+            let condition = match path {
+                "" => Value::Null,
+                _ => json!({ "StringLike": { "s3:prefix": [path, within] } }),
+            };
+            self.allow(&format!("List{index}"), &["s3:ListBucket"], vec![arn.clone()], condition);
+            let mut actions = vec!["s3:GetObject"];
+            if bucket.access == Access::Write {
+                actions.extend(["s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"]);
+            }
+            let itself = (!path.is_empty()).then(|| format!("{arn}/{path}"));
+            let objects = itself.into_iter().chain([format!("{arn}/{within}")]).collect();
+            self.allow(&format!("Use{index}"), &actions, objects, Value::Null);
+        }
+    }
 }

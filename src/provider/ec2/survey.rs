@@ -20,7 +20,7 @@ use crate::error::{Error, Result};
 use crate::money::Prices;
 use crate::money::spot;
 use crate::provider::labels::Labels;
-use crate::provider::{Market, Offer, Resource, Survey};
+use crate::provider::{Market, Offer, Platform, Resource, Survey};
 
 /// How many types gcluster tries when it chooses them itself.
 const SHORTLIST: usize = 3;
@@ -124,7 +124,11 @@ impl Ec2Site {
         let (on_demand, disk_gib) = tokio::join!(ec2.on_demand_prices(&priced), disk_price);
         let address = Some(if template.public_ip { ADDRESS_PRICE } else { 0.0 });
         let prices = Prices { on_demand, disk_gib, address, ..Prices::default() };
-        let mut survey = Survey::default();
+        let glibc_minor = images::glibc_minor(&template.master.machines.image.0);
+        let mut survey = Survey {
+            master: Some(Platform { is_arm: architecture != X86, glibc_minor }),
+            ..Survey::default()
+        };
         for facts in &facts {
             survey.offers.push(offers(template, facts, &shelf, &prices, &network)?);
             let image = &facts.pool.machines.image.0;

@@ -3,6 +3,7 @@
 mod docker;
 mod image;
 mod site;
+mod volumes;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -12,7 +13,7 @@ use serde_json::Value;
 
 use self::docker::{Docker, docker, labels_of, says, says_missing};
 use super::labels::{self, Labels};
-use super::{Market, Node, NodeState, Place, Provider, Removal, Resource, Site};
+use super::{Market, Node, NodeState, Place, Provider, Removal, Resource, Site, Store};
 use crate::config::values::Source;
 use crate::config::{Config, Template};
 use crate::error::Result;
@@ -59,6 +60,10 @@ impl Provider for Local {
 
     fn shares_home(&self) -> bool {
         true
+    }
+
+    fn store(&self) -> &dyn Store {
+        self
     }
 
     async fn observe(&self, cluster: Option<&str>) -> Result<Vec<Node>> {

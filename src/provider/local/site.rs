@@ -7,9 +7,9 @@ use futures::{StreamExt, stream};
 use tokio::sync::OnceCell;
 
 use super::docker::{docker, labels_of, says, says_missing};
-use super::{image, observe};
-use crate::config::Template;
+use super::{image, observe, volumes};
 use crate::config::values::Port;
+use crate::config::{Template, VolumeSpec};
 use crate::error::{self, Context, Error, Result};
 use crate::names;
 use crate::provider::labels::{self, Labels};
@@ -23,6 +23,7 @@ pub struct LocalSite {
     base: String,
     image: OnceCell<String>,
     share_home: bool,
+    volumes: Vec<VolumeSpec>,
     real_gpus: usize,
 }
 
@@ -71,6 +72,14 @@ impl LocalSite {
         if !template.ports.is_empty() {
             survey.notes.push("`ports` are not published: a local cluster has only SSH, on loopback.".into());
         }
+        if template.volumes.iter().any(|volume| volume.table.id.is_some()) {
+            survey.notes.push(
+                "A volume with an `id` is the cloud's, so a Docker volume of its name stands in.".into(),
+            );
+        }
+        if !template.buckets.is_empty() {
+            survey.notes.push("Containers have no role, so `buckets` has no effect.".into());
+        }
         if template.efa {
             survey.notes.push("Containers have no EFA, so `efa` has no effect.".into());
         }
@@ -78,7 +87,8 @@ impl LocalSite {
             survey,
             base,
             image: OnceCell::new(),
-            share_home: template.share_home,
+            share_home: template.share_home && !template.volumes.iter().any(|it| it.table.mount.0 == "/home"),
+            volumes: template.volumes.clone(),
             real_gpus: real.len(),
         })
     }
@@ -112,6 +122,13 @@ impl LocalSite {
                 "--mount=type=volume,source={},target=/home,{}",
                 home_name(cluster),
                 kept.join(",")
+            )]);
+        }
+        for VolumeSpec { name, table } in &self.volumes {
+            run = run.args([format!(
+                "--mount=type=volume,source={},target={}",
+                volumes::docker_name(name),
+                table.mount
             )]);
         }
         if gpus.stand_in {

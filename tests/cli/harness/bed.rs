@@ -21,6 +21,26 @@ impl Bed {
         Self::start(config, &[])
     }
 
+    /// Its nodes have a stand-in for NFS that really shares.
+    pub fn sharing(config: &str) -> Self {
+        let bed = Self::new(config);
+        bed.fault("boot-script", json!({ "script": "/opt/bed/shared-folders", "lasting": true }));
+        bed
+    }
+
+    /// Takes a spot node away, and returns the id that it had.
+    pub fn reclaim(&self, node: &str) -> String {
+        let id = self.id_of(node);
+        self.ask("reclaim", json!({ "id": id }));
+        id
+    }
+
+    /// Runs a script outside any node, with the volume's block device as `$1`.
+    #[track_caller]
+    pub fn on_disk(&self, volume: &str, script: &str) -> String {
+        self.ask("disk", json!({ "id": volume, "script": script })).as_str().unwrap().to_owned()
+    }
+
     pub fn with_vms(config: &str) -> Self {
         cached("vm/disk.raw");
         Self::start(config, &["--vms"])
@@ -47,8 +67,15 @@ impl Bed {
         let bed = Self { user, process: RefCell::new((child, replies)) };
         // Every test runs under gcluster's own policy, so a call that the policy lacks fails the suite.
         let widest = "[cluster.any]\nsize = 2\ngpus = 'L4'\nefa = true\nsubnet = 'subnet-1'\ninstance_profile = 'trainer'";
-        bed.write("widest.toml", widest);
-        bed.enforce(bed.json("iam-policy --config widest.toml"));
+        let with_roles = "[cluster.roles]\nsize = 2\ngpus = 'L4'\nheal = true\nvolumes = ['data']\n[volume.data]\nsize = '1GB'\nmount = '/data'";
+        bed.write("widest.toml", format!("{widest}\n{with_roles}"));
+        let statements = |name| {
+            bed.json(&format!("iam-policy {name} --config widest.toml"))["Statement"]
+                .as_array()
+                .unwrap()
+                .clone()
+        };
+        bed.enforce(json!({ "Statement": (["any", "roles"].map(statements).concat()) }));
         bed
     }
 

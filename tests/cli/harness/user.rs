@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{Value, assert_has, eventually};
+use super::{Value, assert_has, column, eventually, json};
 
 pub struct User {
     home: TempDir,
@@ -124,6 +124,19 @@ impl User {
         self.on_master(&format!("sudo /var/lib/gcluster/guard/busy/{plugin} | tail -1")).trim().to_owned()
     }
 
+    /// Waits until the cluster is ready with exactly these nodes, and returns their ids.
+    #[track_caller]
+    pub fn await_nodes(&self, cluster: &str, nodes: &[&str]) -> Value {
+        let mut ids = Value::Null;
+        eventually(&format!("the cluster is ready with {nodes:?}"), || {
+            std::thread::sleep(std::time::Duration::from_secs(1));
+            let cluster = &self.json(&format!("list {cluster}"))[0];
+            ids = column(&cluster["nodes"], "id");
+            cluster["state"] == "ready" && column(&cluster["nodes"], "name") == json!(nodes)
+        });
+        ids
+    }
+
     #[track_caller]
     pub fn ok(&self, line: &str) -> Run {
         self.run(line).exits(0)
@@ -191,6 +204,9 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            println!("`{}` had said:\n{}", self.line, text_of(&self.stderr));
+        }
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

@@ -1,0 +1,12 @@
+# shellcheck shell=bash
+# Grows the file system of a mounted volume. Arguments: the disk's serial, and its new size in GiB.
+disk=$(grep -l "$1" /sys/block/*/device/serial) || refuse "the master does not show the disk"
+disk=${disk%/device/serial} disk=/dev/${disk##*/}
+for _ in {1..60}; do
+    (($(blockdev --getsize64 "$disk") < $2 << 30)) || break
+    sleep 1
+done
+(($(blockdev --getsize64 "$disk") >= $2 << 30)) || refuse "the master does not see the new size"
+read -r kind folder < <(findmnt --noheadings --output FSTYPE,TARGET --source "$disk") ||
+    refuse "only a file system that fills the whole disk is grown"
+if [[ $kind == xfs ]]; then xfs_growfs "$folder"; else resize2fs "$disk"; fi 2>&1

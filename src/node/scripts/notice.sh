@@ -1,0 +1,26 @@
+#!/bin/bash
+# The two-minute warning. `await` polls for EC2's notice; `act` does what a notice calls for.
+here=${0%/*} node=
+# shellcheck disable=SC1091
+source /etc/gcluster/node
+
+is_noticed() {
+    local service=${AWS_EC2_METADATA_SERVICE_ENDPOINT:-http://169.254.169.254} token
+    local ask=(curl --silent --fail --noproxy '*' --max-time 2)
+    token=$("${ask[@]}" --request PUT --header 'X-aws-ec2-metadata-token-ttl-seconds: 60' "${service%/}/latest/api/token") &&
+        "${ask[@]}" --header @- "${service%/}/latest/meta-data/spot/instance-action" <<<"X-aws-ec2-metadata-token: $token"
+}
+
+drain() {
+    [[ $node == master ]] || timeout 30 ssh -n -o BatchMode=yes master "$here/drain $1 $node"
+    timeout 60 "$here/drain" "$1" "$node"
+}
+
+if [[ $1 == await ]]; then
+    until is_noticed; do sleep 5; done
+fi
+drain eviction &
+"$here/guard" evict
+wait
+# A change to the cluster in the meantime would open the node to jobs again.
+while sleep 5; do drain removal >/dev/null; done

@@ -1,0 +1,133 @@
+//! Copies files from a node. The node is not trusted to name paths, and nothing gets its name until it is whole.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::io::{self, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tokio_util::io::SyncIoBridge;
+
+use super::put::name_of;
+use super::{BUFFER, Metered, Tally, fields, on_node};
+use crate::engine::Interrupts;
+use crate::error::{Context, Error, Result, chain};
+use crate::ssh::Remote;
+use crate::ui::Meter;
+
+pub async fn get(remote: &Remote, sources: &[OsString], target: &Path) -> Result<Tally> {
+    let patterns: Vec<OsString> = sources.iter().map(|source| on_node(source)).collect();
+    let listing = remote.ask(include_str!("scripts/find.sh"), &patterns, b"").await?;
+    let listing: Vec<&OsStr> = fields(&listing).collect();
+    let (found, _) = listing.as_chunks::<2>();
+    let meter = Meter::new(
+        found.iter().filter_map(|[_, size]| size.to_str()?.parse::<u64>().ok()).fold(0, u64::saturating_add),
+    );
+
+    let is_folder =
+        target.is_dir() || target.as_os_str().as_encoded_bytes().ends_with(b"/") || found.len() > 1;
+    let folder = if is_folder { target } else { target.parent().unwrap_or(target) };
+    let mut copies: Vec<(&OsStr, PathBuf)> = Vec::new();
+    for [source, _] in found {
+        let place = name_of(source).filter(|_| is_folder).map(|name| target.join(name));
+        if let Some(place) = place.as_ref().filter(|place| copies.iter().any(|(_, other)| other == *place)) {
+            return Err(Error::usage(format!("two of these would be {}", place.display()))
+                .hint("copy them one by one"));
+        }
+        // With the dot, a target that is itself a link to a folder is followed.
+        copies.push((
+            source,
+            place.unwrap_or_else(|| if is_folder { target.join(".") } else { target.to_owned() }),
+        ));
+    }
+
+    let (interrupts, mut tally) = (Interrupts::catch()?, Tally::default());
+    for (source, place) in copies {
+        let stage = Stage::new(folder).context(format!("cannot write in {}", folder.display()))?;
+        stage.fill(remote, source, &meter, &interrupts).await?;
+        merge(&stage.0.path().join("it"), &place, &mut tally)?;
+    }
+    Ok(tally)
+}
+
+/// A hidden folder on the target's own file system.
+struct Stage(tempfile::TempDir);
+
+impl Stage {
+    fn new(folder: &Path) -> io::Result<Self> {
+        let folder = Path::new(".").join(folder);
+        fs::create_dir_all(&folder)?;
+        tempfile::Builder::new().prefix(".gcluster-get.").tempdir_in(folder).map(Self)
+    }
+
+    async fn fill(
+        &self,
+        remote: &Remote,
+        source: &OsStr,
+        meter: &Meter,
+        interrupts: &Interrupts,
+    ) -> Result<()> {
+        let (stream, packed) = tokio::io::duplex(BUFFER);
+        let packed = Metered(BufReader::with_capacity(BUFFER, SyncIoBridge::new(packed)), meter.clone());
+        let folder = self.0.path().to_owned();
+        let unpacking = tokio::task::spawn_blocking(move || {
+            // It follows no path and no link out of the folder, and keeps no set-id bit.
+            let mut archive = tar::Archive::new(packed);
+            archive.unpack(folder)?;
+            io::copy(&mut archive.into_inner(), &mut io::sink())
+        });
+        let arguments = [source];
+        let fetch = remote.pipe(include_str!("scripts/get.sh"), &arguments, tokio::io::empty(), stream);
+        let fetched = interrupts.until(1, fetch).await;
+        match (unpacking.await.context("the copy crashed")?, fetched) {
+            (Err(cause), fetched) if interrupts.count() == 0 => {
+                let error = Error::failed(format!("cannot copy {}: {}", source.display(), chain(&cause)));
+                Err(fetched.err().into_iter().fold(error, Error::and))
+            }
+            (_, fetched) => fetched,
+        }
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        unlock(self.0.path());
+    }
+}
+
+fn is_folder(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|facts| facts.is_dir())
+}
+
+/// A read-only folder cannot be emptied.
+fn unlock(folder: &Path) {
+    let _ = fs::set_permissions(folder, PermissionsExt::from_mode(0o700));
+    let children = fs::read_dir(folder).into_iter().flatten().flatten().map(|child| child.path());
+    children.filter(|child| is_folder(child)).for_each(|child| unlock(&child));
+}
+
+/// A link that is already at `to` is never followed: an earlier copy may have brought it.
+fn merge(from: &Path, to: &Path, tally: &mut Tally) -> Result<()> {
+    let failed = |cause: io::Error| Error::failed(format!("cannot write {}: {cause}", to.display()));
+    let facts = from.symlink_metadata().map_err(failed)?;
+    if !facts.is_dir() {
+        tally.files += u64::from(facts.is_file());
+        tally.bytes += if facts.is_file() { facts.len() } else { 0 };
+        return fs::rename(from, to).map_err(failed);
+    }
+    let is_new = !is_folder(to);
+    if is_new && to.symlink_metadata().is_ok() {
+        return Err(Error::failed(format!(
+            "{} is a file or a link here, but a folder on the node",
+            to.display()
+        ))
+        .hint("move it away, or name another target"));
+    }
+    if is_new {
+        fs::create_dir(to).map_err(failed)?;
+    }
+    fs::set_permissions(from, PermissionsExt::from_mode(0o700)).map_err(failed)?;
+    let children: Vec<_> = fs::read_dir(from).and_then(Iterator::collect).map_err(failed)?;
+    children.iter().try_for_each(|child| merge(&child.path(), &to.join(child.file_name()), tally))?;
+    if is_new { fs::set_permissions(to, facts.permissions()).map_err(failed) } else { Ok(()) }
+}

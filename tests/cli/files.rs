@@ -1,0 +1,172 @@
+//! `put`, `get`, `sync`, `forward` and `ssh-config`, on nodes whose login scripts are noisy.
+
+use rustix::process::Signal;
+
+use crate::harness::*;
+
+const TREE: &str = r#"mkdir -p tree/{empty,'a b',locked}; cd tree
+echo 1 >"a b/it's \"so\""; echo 2 >$'two\nlines'; echo 3 >$'latin\xe9'; echo 4 >-rf; echo 5 >'$(touch x)*'; echo 6 >'back\nslash'
+head -c 3M /dev/urandom >big; echo '#!/bin/sh' >run; chmod 750 run; echo 7 >locked/file; chmod 555 locked
+echo 8 >"$(printf 'long%.0s' {1..50})"; ln -s 'a b' link; ln -s /nowhere dangling; cd .."#;
+const DESCRIBE: &str = r#"export LC_ALL=C; find . -printf '%y %m %l %p\0' | sort -z | sha256sum; find . -type f -exec sha256sum {} + | sort"#;
+
+fn noisy() -> Bed {
+    let bed = Bed::new(PAIR);
+    bed.ok("start lab");
+    let noise = "echo 'printf Welcome; printf Hello >&2' | tee /etc/ssh/sshrc ~gcluster/.bashrc ~gcluster-login/.bashrc";
+    bed.ok(&format!("exec -u root -- \"{noise}\""));
+    bed
+}
+
+fn here(bed: &Bed, folder: &str) -> String {
+    bed.shell(&format!("cd '{folder}'; {DESCRIBE}")).exits(0).stdout
+}
+
+fn there(bed: &Bed, node: &str, script: &str) -> String {
+    bed.on(&bed.id_of(node), &format!("set -e; cd ~gcluster; {script}"))
+}
+
+#[test]
+fn put_and_get_keep_names_modes_and_links_and_never_leave_half_a_file() {
+    let bed = noisy();
+    bed.shell(TREE).exits(0);
+    let tree = here(&bed, "tree");
+    assert_eq!(bed.json("put lab tree .")["files"], 10);
+    assert_eq!(there(&bed, "master", &format!("cd tree; {DESCRIBE}")), tree);
+    assert_eq!(there(&bed, "master", "find tree ! -user gcluster; ls -A | grep gcluster-put || true"), "");
+    bed.ok("get tree copy").says(&["Copied 10 files"]);
+    assert_eq!(here(&bed, "copy"), tree);
+
+    bed.shell("rm -r tree/locked; gcluster put --node node001 tree/$'latin\\xe9' tree/run 'new dir/'; gcluster put -n 1 tree/run renamed").exits(0);
+    bed.shell("gcluster get lab -n node001 'new dir/'$'latin\\xe9' 'ren*' some; cmp {some,tree}/$'latin\\xe9'; cmp some/renamed tree/run").exits(0);
+    bed.shell("gcluster get 'tree/back\\nslash' $'tree/two\\nlines' . && cat 'back\\nslash' $'two\\nlines'")
+        .exits(0)
+        .prints(&["6\n2\n"]);
+    bed.shell("echo new >tree/run; gcluster put tree/. tree; gcluster put -u root tree/run /etc/by-root")
+        .exits(0);
+    assert_eq!(
+        there(&bed, "master", "cat tree/run tree/locked/file; stat -c %U /etc/by-root"),
+        "new\n7\nroot\n"
+    );
+    bed.fails("put absent .", 2, &["cannot read absent"]);
+    bed.fails("get absent .", 1, &["master has no absent"]);
+    bed.fails("put tree/run /etc/", 1, &["Permission denied"]);
+    bed.fails("put tree/run . -n node009", 1, &["no node", "node001"]);
+
+    // A stand-in for tar stalls each copy midway.
+    let stall = |pipeline: &str| {
+        there(
+            &bed,
+            "master",
+            &format!(
+                "printf '#!/bin/bash\\n%s\\n' '{pipeline}' >/usr/local/bin/tar; chmod +x /usr/local/bin/tar"
+            ),
+        );
+    };
+    bed.write("big", "old");
+    there(&bed, "master", "echo old >big");
+    stall("{ head -c 1M; touch /tmp/stalled; cat >/dev/null; } | /bin/tar \"$@\"");
+    bed.fails("put tree/big big", 1, &["Unexpected EOF"]);
+    assert_eq!(there(&bed, "master", "cat big; ls -A | grep gcluster-put || true"), "old\n");
+    stall("/bin/tar \"$@\" | head -c 1M; sleep 600");
+    let get = bed.spawn("get tree/big big");
+    eventually("it has begun", || !bed.shell("find .gcluster-get.* -type f -size +100k").stdout.is_empty());
+    get.signal(Signal::INT);
+    get.wait().exits(130);
+    assert_eq!(bed.shell("cat big; ls -A | grep gcluster-get || true").stdout, "old");
+
+    // Now the node sends what it likes.
+    let outside = bed.path("outside");
+    bed.shell("mkdir outside inside").exits(0);
+    let make = format!(
+        "cd /tmp; mkdir it; ln -s '{}' it/door; echo x >x; /bin/tar -cf through.tar it; /bin/tar -rf through.tar --transform s,x,it/door/x, x
+        /bin/tar -cPf up.tar --transform s,^x,it/../../../outside/x, it x; /bin/tar -cf link.tar it
+        rm it/door; mkdir it/door; cp x it/door; /bin/tar -cf folder.tar it",
+        outside.display()
+    );
+    there(&bed, "master", &make);
+    for (archive, code) in [("through", 1), ("up", 0), ("link", 0), ("folder", 1)] {
+        stall(&format!("cat /tmp/{archive}.tar"));
+        bed.run("get tree inside").exits(code);
+        assert_eq!(outside.read_dir().unwrap().count(), 0, "{archive}");
+    }
+}
+
+#[test]
+fn sync_sends_only_changes_honours_gitignore_and_deletes_only_when_asked() {
+    let mut bed = noisy();
+    bed.shell(TREE).exits(0);
+    assert_eq!(bed.json("sync tree")["sent"], 10);
+    assert_eq!(there(&bed, "master", &format!("cd tree; {DESCRIBE}")), here(&bed, "tree"));
+
+    bed.shell(
+        "mkdir -p code/{.git,src/build,data,old}; cd code; touch .git/HEAD {a,keep}.log src/{main.py,b.tmp,build/x} data/set c.tmp old/gone
+        printf '*.log\\n!keep.log\\n/data\\nout/\\n' >.gitignore; printf 'build/\\n*.tmp\\n' >src/.gitignore",
+    )
+    .exits(0);
+    let listing = || there(&bed, "master", "cd 'my code'; find . -type f | cut -c3- | LC_ALL=C sort | xargs");
+    bed.ok("sync lab code 'my code'").says(&["Sent 6 changed files to ~/my code on master"]);
+    assert_eq!(listing(), ".gitignore c.tmp keep.log old/gone src/.gitignore src/main.py\n");
+    there(
+        &bed,
+        "master",
+        "cd 'my code'; runuser -u gcluster -- sh -c 'mkdir out; touch out/weights old/run.log stray'",
+    );
+    bed.shell("rm -r code/old; echo edit >code/src/main.py").exits(0);
+    assert_eq!(bed.json("sync code 'my code'")["sent"], 1);
+    assert_has(&listing(), &["old/gone", "stray"]);
+    assert_eq!(bed.json("sync code 'my code' --delete")["sent"], 0);
+    assert_eq!(listing(), ".gitignore c.tmp keep.log old/run.log out/weights src/.gitignore src/main.py\n");
+
+    bed.fails("sync code '~' --delete", 1, &["would empty the home folder"]);
+    bed.fails("sync absent", 2, &["absent is not a folder"]);
+    bed.add_program("rsync", "echo broken >&2; exit 12");
+    bed.fails("sync code", 1, &["rsync failed", "broken"]);
+}
+
+#[test]
+fn ports_are_forwarded_and_plain_ssh_reaches_every_node_even_a_new_one() {
+    let publish = "source $GCLUSTER_LIB; gcluster_publish board node001 7000 /?token=abc";
+    let bed = Bed::new(&format!("{PAIR}plugins = ['board']\n[plugin.board]\nrun = '{publish}'"));
+    bed.ok("start lab");
+    for node in ["master", "node001"] {
+        bed.on(&bed.id_of(node), "systemd-run python3 -m http.server 7000 --bind 127.0.0.1 --directory /etc");
+    }
+    let fetch = |address: &str| bed.shell(&format!("curl -s --noproxy '*' {address}/hostname")).stdout;
+    let mut forward = bed.spawn("forward lab 7000 17001:7001 board");
+    forward.await_stdout("/?token=abc");
+    eventually("it serves", || fetch("127.0.0.1:7000") == "master\n");
+    assert_eq!(fetch("127.0.0.1:17001"), "");
+    forward.await_stderr("nothing answers on port 7001 of master");
+    bed.fails("forward 7000", 1, &["cannot listen on port 7000", "LOCAL:PORT"]);
+    bed.fails("forward bord", 2, &["did you mean `board`?"]);
+    bed.fails("forward 70000", 2, &["not a port"]);
+    let mut second = bed.spawn("forward 17000:board");
+    second.await_stdout("http://127.0.0.1:17000/?token=abc");
+    eventually("it serves", || fetch("127.0.0.1:17000") == "node001\n");
+    forward.signal(Signal::INT);
+    forward.wait().exits(130);
+
+    let own = "Host *\n    User nobody\n    StrictHostKeyChecking no\n";
+    bed.write("dotfiles/config", own);
+    bed.shell("mkdir .ssh; ln -s ../dotfiles/config .ssh/config").exits(0);
+    bed.ok("ssh-config").prints(&["lab, lab-node001"]);
+    bed.ok("ssh-config lab");
+    assert_eq!(bed.read("dotfiles/config").split_once("\n\n").unwrap().1, own);
+    let ssh =
+        |host: &str| bed.shell(&format!("ssh -F .ssh/config -o BatchMode=yes {host} 'echo $USER@$HOSTNAME'"));
+    assert_eq!(
+        ssh("lab").exits(0).stdout + &ssh("lab-node001").exits(0).stdout,
+        "gcluster@master\ngcluster@node001\n"
+    );
+    bed.laptop().ok("addnode");
+    ssh("lab-node002").exits(0).prints(&["gcluster@node002"]);
+
+    bed.ok("stop -y");
+    bed.ok("start lab");
+    ssh("lab-node002").exits(0);
+    bed.on(&bed.id_of("node001"), "cd /etc/ssh; rm ssh_host_ed25519_key*; ssh-keygen -qN '' -t ed25519 -f ssh_host_ed25519_key; systemctl restart ssh");
+    ssh("lab-node001").exits(255).says(&["Host key verification failed"]);
+    bed.ok("terminate -y");
+    assert!(!bed.read(".ssh/gcluster.conf").contains("Host"));
+}

@@ -1,0 +1,85 @@
+//! The tutorial, and the example that it uses, with real PyTorch.
+
+use crate::harness::*;
+use crate::jobs::QUICK_SLURM;
+
+/// A user in the example's folder, whose PyTorch is the bed's build for CPUs.
+fn example() -> Bed {
+    let bed = Bed::sharing("");
+    let (conda, index) =
+        (bed.serve_folder("/conda", &cached("conda")), bed.serve_folder("/index", &cached("index")));
+    bed.shell(&format!(
+        "cp -r '{ROOT}/examples/pytorch' .; strip -o linux \"$GCLUSTER_BIN\"; rm gcluster.toml"
+    ))
+    .exits(0);
+    let python = format!(
+        "environment = {{ text = 'dependencies: [python=3.12, pip, pytorch-cpu, nomkl]\\nchannels: [conda-forge]' }}
+        conda_cuda = ''\nconda_mirror = '{conda}'\nindex_url = '{index}'\nmicromamba_url = '{conda}/micromamba-{{platform}}'
+        micromamba_checksum = '{conda}/micromamba-{{platform}}.sha256'\n{QUICK_SLURM}"
+    );
+    let config =
+        bed.read("pytorch/gcluster.toml").replace("packages = [\"torch\"]", &python.replace('\'', "\""));
+    bed.write(
+        "pytorch/gcluster.toml",
+        config.replace("heal = true", "heal = true\nheal_binary = '../linux'"),
+    );
+    bed
+}
+
+#[test]
+#[ignore = "slow: PyTorch"]
+fn the_tutorials_commands_work() {
+    let bed = example();
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/tutorial.md")).unwrap();
+    let commands = page.split("```sh\n").skip(1).flat_map(|block| block.split("```").next().unwrap().lines());
+    let mut output = String::new();
+    for command in commands {
+        println!("{command}");
+        output += &bed.shell(&format!("cd pytorch; {command}")).exits(0).stdout;
+        // The reader waits for these.
+        if command.contains("--detach") {
+            eventually("it trains", || bed.ok("logs").stdout.contains("saved step"));
+        } else if command.ends_with("logs -f") {
+            bed.await_nodes("week", &["master", "node001", "node002"]);
+        }
+    }
+    assert_has(
+        &output,
+        &["the job was requeued", "saved step 300", "_3: weights", "Nothing that gcluster made is left"],
+    );
+    assert!(bed.path("pytorch/downloads/night/checkpoint.pt").exists());
+    bed.assert_clean();
+}
+
+#[test]
+#[ignore = "slow: PyTorch"]
+fn a_run_that_loses_a_worker_ends_with_the_same_weights_as_one_that_does_not() {
+    let bed = example();
+    let gcluster = |line: &str| bed.shell(&format!("cd pytorch; gcluster {line}")).exits(0);
+    let weights = |log: &str| log.lines().find(|line| line.starts_with("weights ")).unwrap().to_owned();
+    gcluster("start week");
+    let undisturbed = gcluster("run --sync . --nodes 2 -- torchrun train.py /results/calm --pause 0").stdout;
+
+    let run = gcluster("run --sync . --nodes 2 --detach -- torchrun train.py /results/night --pause 0.2");
+    assert!(!run.stderr.contains("nothing heals"));
+    let (master, lost) = (bed.id_of("master"), bed.id_of("node002"));
+    let log = || bed.on(&master, &format!("cat ~gcluster/.gcluster/logs/{}.log || true", run.stdout.trim()));
+    eventually("it is under way", || log().contains("saved step 30"));
+
+    // From here on, nothing runs on the user's machine.
+    let calls = || bed.calls("").iter().filter(|call| call["key"] == "researcher").count();
+    let before = calls();
+    bed.ask("reclaim", json!({ "id": lost }));
+    eventually_within(900, "it has finished", || log().contains("weights "));
+    assert_eq!(calls(), before);
+
+    let log = log();
+    let begun: Vec<u32> = log
+        .split("on node002 begins at step ")
+        .skip(1)
+        .map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next().unwrap().parse().unwrap())
+        .collect();
+    assert!(matches!(begun[..], [0, 30..300]), "{log}");
+    assert_ne!(bed.id_of("node002"), lost);
+    assert_eq!(weights(&log), weights(&undisturbed));
+}
