@@ -85,9 +85,17 @@ elif systemctl is-enabled --quiet slurmd; then
 fi
 
 # Opens the nodes that gcluster closed, or whose names it did. Those that the user has drained stay so.
+open_members() {
+    local closed
+    closed=$(sinfo --noheader --Node --states drain,down --format '%N %E' |
+        awk 'NR == FNR { is_here[$1]; next } $1 in is_here && $2 == "gcluster:" { print $1 }' "$GCLUSTER_NODES_FILE" -) || return
+    [[ ! $closed ]] || scontrol update "nodename=${closed//$'\n'/,}" state=resume
+}
+
 if [[ $GCLUSTER_ROLE == master ]]; then
-    gcluster_await 120 sinfo
-    closed=$(sinfo --noheader --Node --format '%N %E' |
-        awk 'NR == FNR { is_here[$1]; next } $1 in is_here && $2 == "gcluster:" { print $1 }' "$GCLUSTER_NODES_FILE" - | paste -sd,)
-    [[ ! $closed ]] || scontrol update "nodename=$closed" state=resume
+    # Slurm refuses to resume a node that has yet to register.
+    gcluster_await 120 open_members
+    # A node that joined and then failed a check may have left jobs behind.
+    spares=$(cut -d' ' -f1 "$GCLUSTER_SPARE_FILE" | paste -sd,)
+    [[ ! $spares ]] || scontrol update "nodename=$spares" state=down reason="gcluster: not launched"
 fi

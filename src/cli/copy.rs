@@ -58,7 +58,7 @@ async fn visit<'a>(
 }
 
 pub async fn put(globals: &Globals, args: Args) -> Result<()> {
-check_count(&args.words, 2..=usize::MAX, "put [NAME] LOCAL... REMOTE")?;
+    check_count(&args.words, 2..=usize::MAX, "put [NAME] LOCAL... REMOTE")?;
     let (visit, paths) = visit(globals, &args.words, 2, &args.on).await?;
     let (sources, target) = paths.split_at(paths.len() - 1);
     let parcel = Parcel::list(sources)?;
@@ -68,7 +68,7 @@ check_count(&args.words, 2..=usize::MAX, "put [NAME] LOCAL... REMOTE")?;
 }
 
 pub async fn get(globals: &Globals, args: Args) -> Result<()> {
-check_count(&args.words, 2..=usize::MAX, "get [NAME] REMOTE... LOCAL")?;
+    check_count(&args.words, 2..=usize::MAX, "get [NAME] REMOTE... LOCAL")?;
     let (visit, paths) = visit(globals, &args.words, 2, &args.on).await?;
     let (sources, target) = paths.split_at(paths.len() - 1);
     report(globals, &visit, "from", get::get(&visit.remote, sources, Path::new(&target[0])).await?)
@@ -88,7 +88,7 @@ fn report(globals: &Globals, visit: &Visit, direction: &str, Tally { files, byte
 }
 
 pub async fn sync(globals: &Globals, args: SyncArgs) -> Result<()> {
-check_count(&args.words, 0..=3, "sync [NAME] [DIR] [REMOTE]")?;
+    check_count(&args.words, 0..=3, "sync [NAME] [DIR] [REMOTE]")?;
     let (visit, paths) = visit(globals, &args.words, 0, &args.on).await?;
     if paths.len() > 2 {
         return Err(Error::usage(format!("there is no cluster {}", paths[0].display()))

@@ -19,7 +19,7 @@ pub struct Args {
 }
 
 pub async fn run(globals: &Globals, args: Args) -> Result<()> {
-check_count(&args.words, 1..=2, "interrupt [NAME] NODE")?;
+    check_count(&args.words, 1..=2, "interrupt [NAME] NODE")?;
     let (config, (name, worker)) = (globals.lenient_config(), args.words.split_at(args.words.len() - 1));
     let found = globals.find(&config, name.first().map(String::as_str), false).await?;
     let (provider, doomed) = (found.provider.clone(), found.cluster.node(&worker[0])?.clone());

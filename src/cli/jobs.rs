@@ -89,7 +89,7 @@ pub async fn list(globals: &Globals, args: ListArgs) -> Result<()> {
 
 pub async fn logs(globals: &Globals, args: LogArgs) -> Result<()> {
     globals.refuse_json("logs")?;
-check_count(&args.words, 0..=2, "logs [NAME] [JOB]")?;
+    check_count(&args.words, 0..=2, "logs [NAME] [JOB]")?;
     let (queue, ids) = open(globals, &args.words, 1).await?;
     queue.show_log(ids.first().map(String::as_str), args.follow).await
 }

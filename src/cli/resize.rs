@@ -116,7 +116,7 @@ pub async fn remove(globals: &Globals, args: RemoveArgs) -> Result<()> {
 }
 
 pub async fn resize(globals: &Globals, args: ResizeArgs) -> Result<()> {
-check_count(&args.words, 1..=2, "resize [NAME] SIZE")?;
+    check_count(&args.words, 1..=2, "resize [NAME] SIZE")?;
     let (name, size) = args.words.split_at(args.words.len() - 1);
     let NodeCount(size) =
         size[0].parse().map_err(|fault: String| Error::usage(fault).hint("the size counts the master"))?;

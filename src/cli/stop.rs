@@ -66,10 +66,11 @@ async fn stop(found: &Found, config: &Config, force: bool, interrupts: &Interrup
     let Some(master) = cluster.master() else { return Ok(()) };
     // Healing ends first: it would replace the workers, and may have the locks.
     let pause = async { Books::open(provider, cluster, config, false).await?.helm.pause().await };
-    let is_reachable = match interrupts.until(1, pause).await {
+    let is_watched = match interrupts.until(1, pause).await {
         Err(error) if error.kind == Kind::Interrupted => return Err(error),
-        paused => paused.inspect_err(|error| ui::verbose(&error.message)).is_ok(),
+        paused => paused.inspect_err(|error| ui::verbose(&error.message)).ok(),
     };
+    let (is_reachable, force) = (is_watched.is_some(), force || is_watched == Some(true));
     let _lock =
         if force { None } else { Some(Folder::of(&cluster.place, &cluster.name)?.lock(&cluster.name)?) };
     // Stopping saves money, so it must not depend on SSH. The books then only err on the high side.

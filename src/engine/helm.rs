@@ -109,9 +109,9 @@ impl Helm {
         Presence::announce(&self.master.shell.connection, scales).await
     }
 
-    /// Ends all healing until the next start.
-    pub async fn pause(&mut self) -> Result<()> {
-        self.run(&node::pause()).await.map(drop)
+    /// Ends all healing until the next start. Returns whether some watcher has yet to notice.
+    pub async fn pause(&mut self) -> Result<bool> {
+        Ok(self.run(&node::pause()).await?.contains_key("watched"))
     }
 
     /// Gives every running node new limits.

@@ -129,6 +129,21 @@ fn a_killed_resize_is_finished_or_undone_by_the_next_command() {
     terminate(&bed);
 }
 
+#[test]
+fn a_killed_runplugin_leaves_a_ready_cluster_and_is_finished_by_the_next() {
+    let plugin =
+        "[plugin.slow]\nrun = '[ -e /var/begun ] || { touch /var/begun; sleep 5; }; touch /var/done'";
+    let bed = Bed::new(&format!("{PAIR}{plugin}"));
+    bed.ok("start lab");
+    let mut command = bed.spawn("runplugin slow");
+    command.await_stderr("slow: configure");
+    command.signal(Signal::KILL);
+    command.wait();
+    bed.assert_whole(&WHOLE);
+    bed.ok("runplugin slow");
+    bed.ok("exec -- ls /var/done");
+}
+
 /// `share` splits the work among tests.
 fn kill_with_roles_and_a_volume(share: u32) {
     let template = "[cluster.lab]\nsize = 1\ninstance_type = 'm5.large'\nbuckets = [{ url = 's3://data' }]\nvolumes = ['data']";

@@ -36,7 +36,7 @@ fn watch_replaces_lost_and_sick_workers_down_the_ladder_and_gives_up_after_three
 
     // `stop` ends it first, or it would replace the workers.
     let launched = bed.instances().len();
-    eventually("the watch has let go of the lock", || bed.run("stop -y").code == Some(0));
+    bed.ok("stop -y");
     watch.wait().exits(0).prints(&["so the watch ends"]);
     assert_eq!((bed.running().len(), bed.instances().len()), (0, launched));
 
@@ -45,6 +45,16 @@ fn watch_replaces_lost_and_sick_workers_down_the_ladder_and_gives_up_after_three
     bed.reclaim("node001");
     bed.fails("watch --interval 1s", 1, &["gave up on lab: 3 replacements in a row have failed"]);
     assert_eq!((bed.running().len(), bed.instances().len()), (1, launched + 4));
+}
+
+#[test]
+fn growth_that_keeps_failing_is_given_up() {
+    let plugins = "plugins = ['queue', 'picky']\n[plugin.queue]\nphase = 'demand'\nrun = 'echo waiting 1'
+        [plugin.picky]\nrun = '[ $GCLUSTER_NODE != node002 ]'";
+    let bed = Bed::new(&format!("{PAIR}{plugins}"));
+    bed.ok("start lab");
+    bed.fails("watch --max-nodes 3 --interval 1s --grow-after 1s", 1, &["node002 failed", "gave up on lab"]);
+    assert_eq!((bed.running().len(), bed.instances().len()), (2, 5));
 }
 
 #[test]
@@ -120,6 +130,23 @@ fn the_masters_program_is_checked_before_launch_and_may_come_by_path_or_url() {
     with("heal_binary = 'linux'");
     eventually("it starts", || bed.run("start lab").code == Some(0));
     assert_eq!(installed(), format!("{sum}active\n"));
+}
+
+#[test]
+fn on_docker_an_interruption_is_rehearsed_and_healed() {
+    let user = DockerUser::new("[cluster.lab]\nsize = 2\nheal = true");
+    let (name, said) = (&user.name, user.start().stderr);
+    let healer = format!("/proc/{}/cwd", said.split("Process ").nth(1).unwrap().split(' ').next().unwrap());
+    let before = user.await_nodes(name, &WHOLE);
+    user.ok("sshnode node001 -- \"nohup bash -c 'trap \\\"touch saved\\\" TERM; sleep 900 & wait' &>/dev/null &\"");
+    user.fails("interrupt master", 2, &["only a worker"]);
+    user.ok("interrupt node001 --notice 10s").says(&["its jobs get SIGTERM"]);
+    assert_ne!(user.await_nodes(name, &WHOLE)[1], before[1]);
+    user.ok("sshnode node001 -- ls saved");
+    assert!(std::path::Path::new(&healer).exists());
+    user.ok("terminate -y");
+    eventually("the healer has ended", || !std::path::Path::new(&healer).exists());
+    assert_eq!(user.leaks(), []);
 }
 
 fn grows_and_shrinks(bed: &Bed, watch: &str, submit: &str, done: &str) {

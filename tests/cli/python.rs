@@ -56,6 +56,10 @@ fn packages_are_fetched_once_and_import_everywhere_and_jupyter_needs_its_token()
         run.stderr + &bed.on(&worker, "journalctl -u jupyter; ps -ef") + &bed.log("lab@us-east-1", "master");
     assert!(token.len() == 64 && !seen.contains(&token) && !seen.contains("hunter2"));
 
+    let mut forward = bed.spawn("forward jupyter");
+    forward.await_stdout(&format!("http://127.0.0.1:8888/lab?token={token}"));
+    bed.shell(&format!("curl -sf '127.0.0.1:8888/api/contents?token={token}'")).exits(0);
+
     let probe = || bed.on(&worker, "/var/lib/gcluster/guard/busy/jupyter | tail -1");
     assert_eq!(probe(), "idle\n");
     bed.on(&worker, &format!("curl -sf -X POST '127.0.0.1:8888/api/kernels?token={token}'"));

@@ -87,6 +87,8 @@ fn nvme_volumes_are_told_apart_shared_by_nfs_and_back_after_a_reboot() {
     bed.ok("restart");
     assert_eq!(bed.on_master(&format!("sync; {script}")), "rows\n42\next4\n");
     bed.ok("terminate -y");
+    bed.ok("resizevolume homes 2");
     bed.ok("start next -s 1");
     assert_eq!(bed.on_master(script), "rows\n42\next4\n");
+    assert_has(&bed.on_master("df -BG --output=size ."), &[" 2G"]);
 }

@@ -32,7 +32,7 @@ fn files_outlive_the_cluster_byte_for_byte_and_the_next_one_finds_them() {
     bed.fault("no-capacity", json!({ "region": "us-west-2" }));
     bed.ok("start lab").says(&["a new volume of 1GB", "Made the volume data"]);
     bed.clear_faults();
-    let sums = "cd '/my data'; stat -c %U .; sha256sum weights; df --output=size -BG . | tail -1";
+    let sums = "cd '/my data'; stat -c %U .; sha256sum weights";
     let before = bed
         .ok(&format!("sshnode node001 -- \"head -c 3M /dev/urandom >'/my data/weights'; sync; {sums}\""))
         .stdout;
@@ -66,11 +66,7 @@ fn files_outlive_the_cluster_byte_for_byte_and_the_next_one_finds_them() {
     bed.clear_faults();
 
     bed.ok("resizevolume data 2");
-    let grown = bed.on_master(sums);
-    assert!(
-        grown.starts_with(&before[..80]) && grown.ends_with(" 2G\n") && before.ends_with(" 1G\n"),
-        "{grown}"
-    );
+    assert_eq!((bed.on_master(sums), &only_volume(&bed)["size_gb"]), (before, &json!(2)));
     bed.fails("resizevolume data 1GB", 2, &["cannot shrink"]);
     bed.ok("terminate -y");
     bed.fails("removevolume data", 2, &["with all files on it", "--yes"]);

@@ -294,16 +294,18 @@ impl<'a> Watcher<'a> {
         let pause =
             self.settings.interval.saturating_mul((1 << self.setbacks.min(10)) - 1).min(LONGEST_PAUSE);
         self.next_try = Instant::now() + pause;
+        let ids = outcome.iter().flat_map(|it| it.cluster.alive()).map(|node| node.id.clone());
+        let gained: Vec<String> = ids.filter(|id| !before.contains(id)).collect();
         self.failures = match &outcome {
-            _ if is_whole && relapses == 0 => 0,
+            // Tidying up after a failure is no success.
+            _ if is_whole && relapses == 0 && !gained.is_empty() => 0,
             Ok(outcome) => self.failures + relapses + if is_whole { 0 } else { outcome.failures },
             // No capacity costs nothing, and may pass.
             Err(error) => self.failures + relapses + u32::from(error.kind != Kind::NoRoom),
         };
 
         let (outcome, name) = (outcome?, &self.cluster.name);
-        self.launched
-            .extend(outcome.cluster.alive().map(|node| node.id.clone()).filter(|id| !before.contains(id)));
+        self.launched.extend(gained);
         let (has, wanted) = (outcome.cluster.nodes.len(), outcome.record.template.wanted_size());
         say(match is_whole {
             true => format!("{name} is ready, with {}.", ui::count(has, "node")),

@@ -32,9 +32,10 @@ tell() {
     done
 }
 
-# Users' processes, and root's that came from a login; but not what holds their terminals open.
+# Users' processes, and root's that came from a login; but not what holds their terminals open,
+# nor srun, which would kill its tasks outright.
 jobs_to_signal() {
-    ps -eo pid=,uid=,comm:16=,cgroup:200= | awk '$3 !~ /^(sshd|systemd|\(sd-pam|tmux|screen|SCREEN|sudo)/ &&
+    ps -eo pid=,uid=,comm:16=,cgroup:200= | awk '$3 !~ /^(sshd|systemd|\(sd-pam|tmux|screen|SCREEN|sudo|srun)/ &&
         (($2 >= 1000 && $2 < 60000) || /user\.slice|sshd?\.service/) { print $1 }'
 }
 

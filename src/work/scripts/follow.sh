@@ -40,8 +40,13 @@ send_logs
 $follows || exit 0
 
 # The history lags the queue.
+recent=$(squeue --noheader --all --states all --format %i | grep -E "^$job(_[0-9]+)?\$") || true
+is_whole() {
+    [[ $ends && ! $ends =~ \|(PENDING|RUNNING|REQUEUED|COMPLETING)\| ]] &&
+        { [[ ! $recent ]] || ! grep -qvxFf <(cut -d'|' -f1 <<<"$ends") <<<"$recent"; }
+}
 for _ in {1..120}; do
-    ends=$(history) && [[ $ends && ! $ends =~ \|(PENDING|RUNNING|REQUEUED|COMPLETING)\| ]] && break
+    ends=$(history) && is_whole && break
     sleep 0.5
 done
 while read -r line; do echo "end $line"; done <<<"$ends"

@@ -2,7 +2,7 @@
 # The batch script of every job that `run` submits.
 log=$HOME/.gcluster/logs/${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}.log
 mapfile -t nodes < <(scontrol show hostnames)
-[[ ! $label ]] || scontrol update "JobId=$SLURM_JOB_ID" "JobName=${label//[^[:alnum:] =.+_-]/_}"
+[[ ! $label ]] || scontrol update "JobId=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" "JobName=${label//[^[:alnum:] =.+_-]/_}"
 ((${SLURM_RESTART_COUNT:-0} == 0)) || echo "gcluster: the job was requeued, and starts again on ${nodes[*]}"
 
 # The command decides what a notice means for it, and this script must outlast that.
