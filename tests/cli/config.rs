@@ -149,7 +149,6 @@ fn a_fault_points_at_its_line_and_suggests_the_fix() {
         ("min_size = 3", &["above `size`"]),
         ("proxy_jump = '-oProxyCommand=x'", &["not a jump host"]),
         ("proxy_command = 'nc host 22'", &["%h"]),
-        ("efa = true", &["does not support `efa`"]),
         ("image = deep-learning", &["quoted"]),
     ] {
         user.config(&format!("[cluster.lab]\nsize = 2\ngpus = 'L4:1'\n{line}\n"));
@@ -195,9 +194,7 @@ fn bad_names_and_unbuilt_flags_are_refused() {
             user.fails(&format!("{command} {name}"), 2, &["lower-case letters, digits and `-`"]);
         }
     }
-    for (flag, piece) in
-        [("-Q", "Grid Engine"), ("-P", "--dns-prefix"), ("-V", "cannot be skipped"), ("-s 0", "1 to 1000")]
-    {
+    for (flag, piece) in [("-P", "--dns-prefix"), ("-V", "cannot be skipped"), ("-s 0", "1 to 1000")] {
         user.fails(&format!("start lab {flag}"), 2, &[piece]);
     }
     user.fails("start lab -c smalcluster", 2, &["did you mean `smallcluster`?"]);

@@ -6,12 +6,18 @@ use std::process::Command;
 use crate::harness::*;
 
 fn cargo(folder: &Path, arguments: &[&str]) {
-    // A debug build in a folder that is kept, so that the SDK is compiled once and not in every run.
+    // It starts from the checkout's compiled dependencies, but must not replace the binary under test.
+    let target = cached("bookworm.tar").with_file_name("install");
+    if !target.exists() {
+        let built = Path::new(env!("CARGO_BIN_EXE_gcluster")).parent().unwrap();
+        std::fs::create_dir_all(target.join("debug")).unwrap();
+        let parts = ["deps", "build", ".fingerprint"].map(|part| built.join(part));
+        assert!(
+            Command::new("cp").arg("-a").args(parts).arg(target.join("debug")).status().unwrap().success()
+        );
+    }
     let mut command = Command::new("cargo");
-    command
-        .args(arguments)
-        .current_dir(folder)
-        .env("CARGO_TARGET_DIR", cached("bookworm.tar").with_file_name("install"));
+    command.args(arguments).current_dir(folder).env("CARGO_TARGET_DIR", target);
     let output = command.output().unwrap();
     assert!(output.status.success(), "cargo {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
 }

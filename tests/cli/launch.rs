@@ -217,7 +217,7 @@ fn three_kinds_of_start_need_consent() {
 fn starting_again_repairs_and_never_doubles() {
     let bed = Bed::new(PAIR);
     bed.ok("start lab -s 4");
-    bed.ok("start lab").says(&["has all of its nodes", "keeps these as it was started", "size"]);
+    bed.ok("start lab").says(&["has all of its nodes", "keeps its size of 4"]);
     assert_eq!(bed.instances().len(), 4);
 
     bed.ask("reclaim", json!({ "id": bed.id_of("node002") }));

@@ -108,7 +108,10 @@ is_working() {
     # A login by the master's guard is not work.
     rm $run/asked && spare=3000000
     ((all - own - last_cpu > seconds * 50000 + spare || bytes - last_bytes > seconds * 10000 + 100000)) && verdict=0
-    last_cpu=$((all - own)) last_bytes=$bytes
+    # A process that waits for a processor uses none, but is found runnable twice in a row.
+    use=$(ps -eo s=,pid=,cgroup:200= | awk '$1 == "R" && !/gcluster-(guard|heal)/ { print $2 }')
+    [[ $use && $runnable ]] && grep -qxF "$runnable" <<<"$use" && verdict=0
+    last_cpu=$((all - own)) last_bytes=$bytes runnable=$use
     ((verdict)) || return 0
     if [[ -e /dev/nvidiactl ]]; then
         use=$(timeout -k 2 20 nvidia-smi --query-gpu=utilization.gpu --format=csv,noheader,nounits)
@@ -165,7 +168,7 @@ consider_idle() {
 
 # All that may block is here, so that it cannot delay a deadline.
 watch() {
-    local last_cpu=0 last_bytes=0 ask_at=0 off_at=0 terminal
+    local last_cpu=0 last_bytes=0 runnable='' ask_at=0 off_at=0 terminal
     while load; do
         terminal=$(terminal_time)
         echo "$terminal" >$run/terminal

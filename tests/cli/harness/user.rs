@@ -92,6 +92,13 @@ impl User {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         command.args(arguments).env_clear().envs(&self.variables).env("GCLUSTER_BIN", &self.binary);
         command.current_dir(self.home.path()).process_group(0).stdin(Stdio::null());
+        // SAFETY: `signal` may be called between fork and exec. The suite may itself run under nohup.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGHUP, libc::SIG_DFL);
+                Ok(())
+            })
+        };
         command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
         Running { line: arguments.join(" "), child: command.spawn().unwrap(), stdout, stderr }
     }
