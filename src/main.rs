@@ -9,6 +9,7 @@ mod engine;
 mod error;
 mod find;
 mod http;
+mod import;
 mod money;
 mod names;
 mod node;

@@ -11,10 +11,12 @@ export PIP_DISABLE_PIP_VERSION_CHECK=1
 write_installer() {
     local index=""
     [[ ! $GCLUSTER_OPT_INDEX_URL ]] || index="export UV_DEFAULT_INDEX=${GCLUSTER_OPT_INDEX_URL@Q}"
+    # No image keeps what is in /etc/gcluster.
+    gcluster_write /etc/gcluster/python-index 600 <<<"$index"
     gcluster_write /usr/local/lib/gcluster/python-install 700 <<END
 #!/bin/bash
 export UV_NO_PROGRESS=1 UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1
-$index
+source /etc/gcluster/python-index
 exec $tools/uv/bin/uv pip install --python $home/bin/python "\$@"
 END
 }
@@ -53,6 +55,7 @@ make_environment() {
         gcluster_install python3 apt:python3-venv
         /usr/bin/python3 -m venv $home
     fi
+    touch $home/.gcluster
     echo "$base" >$tools/base
 }
 

@@ -53,6 +53,9 @@ if [[ $GCLUSTER_ROLE == master ]]; then
     service gridengine-master sge_qmaster
     gcluster_await 60 qconf -sh
     define_cluster
+elif [[ -e /usr/sbin/sge_qmaster ]]; then
+    # A baked image also has the master's packages.
+    systemctl disable --quiet --now gridengine-master 2>/dev/null || true
 fi
 if $GCLUSTER_RUNS_JOBS; then
     service gridengine-exec sge_execd

@@ -48,4 +48,7 @@ if [[ $GCLUSTER_ROLE == master ]]; then
     keep_alive slurmdbd mariadb.service
     keep_alive slurmctld slurmdbd.service
     start_history
+elif [[ -e /usr/sbin/slurmdbd && -e /var/lib/gcluster/baked/$GCLUSTER_PLUGIN ]]; then
+    # A baked image also has the master's packages.
+    systemctl disable --quiet --now mariadb
 fi

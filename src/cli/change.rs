@@ -10,7 +10,7 @@ use super::access::{self, Books};
 use super::start::{DOLLARS_WORTH_ASKING, LEAST_USEFUL_SECONDS};
 use crate::cluster::Cluster;
 use crate::config::{Config, Template};
-use crate::engine::{self, Helm, Interrupts, Scope, Start, Teardown};
+use crate::engine::{self, Helm, Interrupts, Scope, Start, Teardown, baked};
 use crate::error::{Error, Kind, Result};
 use crate::node::Leaving;
 use crate::plan::{Ladder, Present};
@@ -125,7 +125,10 @@ impl<'a> Change<'a> {
         let (template, nodes): (_, Vec<Node>) = (&record.template, cluster.alive().cloned().collect());
         dialer.deadline = template.boot_timeout.0;
 
-        let site = provider.survey(&template.without_way_in()).await?;
+        let plugins = if record.is_bare { &[] } else { &record.plugins[..] };
+        let (site, baked) =
+            baked::survey(provider, &template.without_way_in(), plugins, cluster.label(labels::OWNER))
+                .await?;
         let mut present = engine::present(&nodes, &run);
         let forgone: Vec<u32> =
             template.roster().into_iter().filter(|_| shortfall == Shortfall::All).collect();
@@ -161,7 +164,8 @@ impl<'a> Change<'a> {
                 ladder: &ladder,
                 dearest,
                 plugins: Vec::new(),
-                notes: vec![ui::limits::describe(template, cut_off.as_ref(), provider.now())],
+                notes: [baked, vec![ui::limits::describe(template, cut_off.as_ref(), provider.now())]]
+                    .concat(),
             };
             if may_ask && dearest > DOLLARS_WORTH_ASKING && cut_off.is_none() {
                 let doubt = format!(

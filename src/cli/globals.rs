@@ -12,7 +12,7 @@ use crate::config::values::{OneOrMore, ProviderKind, Region};
 use crate::config::{Config, Lineage, Template};
 use crate::error::{self, Error, Result};
 use crate::find::{Found, Query, Search};
-use crate::provider::Place;
+use crate::provider::{Node, Place};
 use crate::ui::{self, Volume};
 use crate::{names, plugin, state};
 
@@ -154,6 +154,37 @@ impl Globals {
             names.insert(None);
         }
         error::all(join_all(names.into_iter().map(|name| self.find(config, name, remains))).await)
+    }
+
+    /// By a node's id, address or public DNS name, or else a cluster's master.
+    pub async fn find_node(&self, config: &Config, word: &str) -> Result<(Found, Node)> {
+        let from_dns = word
+            .strip_prefix("ec2-")
+            .and_then(|rest| rest.split_once('.'))
+            .map(|(address, _)| address.replace('-', "."));
+        let wanted = from_dns.as_deref().unwrap_or(word);
+        let is_id =
+            wanted.starts_with("i-") || (wanted.len() == 12 && wanted.chars().all(|c| c.is_ascii_hexdigit()));
+        if !is_id && names::is_valid(wanted) {
+            let found = self.find(config, Some(wanted), false).await?;
+            return found.cluster.node("master").cloned().map(|master| (found, master));
+        }
+        let search = Search::run(&self.places(config), config, Query::default()).await;
+        let (failure, places) = (search.failure(), search.places());
+        let mut holders = search
+            .found
+            .into_iter()
+            .filter_map(|found| found.cluster.node(wanted).ok().cloned().map(|node| (found, node)));
+        match (holders.next(), holders.next()) {
+            (Some(only), None) => Ok(only),
+            (Some(_), _) => {
+                Err(Error::usage(format!("more than one node is {word}")).hint("give its instance id"))
+            }
+            (None, _) => Err(failure.unwrap_or_else(|| {
+                Error::failed(format!("no cluster in {places} has a node {word}"))
+                    .hint("`gcluster listclusters` shows the nodes that gcluster launched")
+            })),
+        }
     }
 
     /// The first word names the cluster if there is one of that name, and `least` words are left without it.

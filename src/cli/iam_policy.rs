@@ -3,7 +3,7 @@
 use super::Globals;
 use crate::config::values::ProviderKind;
 use crate::error::{Error, Result};
-use crate::provider::ec2::{Role, iam_policy, role_policy};
+use crate::provider::ec2::{Role, iam_policy, image_policy, role_policy};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -13,6 +13,9 @@ pub struct Args {
     /// Print the policy of a node's role instead, for an `instance_profile` of your own
     #[arg(long, value_enum)]
     role: Option<Role>,
+    /// Print a second policy instead, which the commands for images, key pairs and consoles also need
+    #[arg(long, conflicts_with = "role")]
+    images: bool,
     /// The cluster that the master's role is for. Default: one with the template's name
     #[arg(long, value_name = "NAME", requires = "role")]
     cluster: Option<String>,
@@ -27,6 +30,9 @@ pub fn run(globals: &Globals, args: Args) -> Result<()> {
         ui::warn(
             "PassNodeRole assumes that the instance profile's role has the profile's name; correct it if not",
         );
+    }
+    if args.images {
+        return ui::json(&image_policy(&template));
     }
     if let Some(role) = args.role {
         if !role.is_needed(&template) {

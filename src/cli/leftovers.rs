@@ -81,10 +81,11 @@ async fn look(places: &[Place], config: &Config) -> Result<Vec<Thing>> {
 
 async fn look_in(place: &Place, config: &Config) -> Result<Vec<Thing>> {
     let provider = provider::open(place, config).await?;
-    let (mut nodes, resources, volumes, caller) = tokio::try_join!(
+    let (mut nodes, resources, volumes, images, caller) = tokio::try_join!(
         provider.observe(None),
         provider.resources(None),
         provider.store().volumes(),
+        provider.gallery().images(Some(labels::IMAGE)),
         provider.owner()
     )?;
     nodes.retain(Node::is_alive);
@@ -95,6 +96,7 @@ async fn look_in(place: &Place, config: &Config) -> Result<Vec<Thing>> {
         .collect();
     let bills = !nodes.is_empty()
         || !volumes.is_empty()
+        || !images.is_empty()
         || resources.iter().any(|it| it.disk.is_some() || it.address_of.is_some());
     let prices = if bills { provider.prices(&entries).await? } else { Default::default() };
 
@@ -106,7 +108,7 @@ async fn look_in(place: &Place, config: &Config) -> Result<Vec<Thing>> {
         let goes_with_node = kin().any(|node| labels.get(labels::LAUNCH) == Some(node.label(labels::LAUNCH)));
         let standing = match () {
             () if kin().any(is_on) => "live",
-            () if kin().any(Node::was_checked) => "stopped",
+            () if kin().any(Node::may_hold_files) => "stopped",
             () if holds_data && !goes_with_node => "data",
             () => "orphan",
         };
@@ -158,6 +160,17 @@ async fn look_in(place: &Place, config: &Config) -> Result<Vec<Thing>> {
             (thing.standing, thing.cleanable) = ("orphan", thing.owner == caller);
         }
         things.push(thing);
+    }
+    for image in &images {
+        let (is_rough, detail) =
+            (image.labels.get(labels::CLUSTER).is_some(), format!("{}, up to {} GB", image.name, image.gib));
+        let hourly = if place.is_local() {
+            Some(0.0)
+        } else {
+            prices.snapshot_gib.map(|price| price * f64::from(image.gib))
+        };
+        things.retain(|thing| thing.id != image.id);
+        things.push(thing(&image.labels, "image", &image.id, detail, hourly, !is_rough));
     }
     for volume in &volumes {
         let detail =
@@ -250,7 +263,12 @@ fn report(globals: &Globals, things: &[Thing], search: &Search) -> Result<()> {
     if things.iter().any(|thing| thing.kind == "volume") {
         ui::status("`gcluster removevolume NAME` deletes a volume.");
     }
-    if things.iter().any(|thing| thing.standing != "orphan" && thing.kind != "volume") {
+    if things.iter().any(|thing| thing.kind == "image" && thing.standing == "data") {
+        ui::status(
+            "`gcluster removeimage NAME` deletes an image. It bills only for the blocks in use, so its figure is the most.",
+        );
+    }
+    if things.iter().any(|thing| thing.standing != "orphan" && !["volume", "image"].contains(&thing.kind)) {
         ui::status(
             "`gcluster terminate NAME` removes a cluster, or says how to delete a disk that may hold data.",
         );

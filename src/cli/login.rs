@@ -25,6 +25,14 @@ pub struct NodeArgs {
     args: Args,
 }
 
+#[derive(clap::Args)]
+pub struct InstanceArgs {
+    /// A node's instance id, address or public DNS name
+    instance: String,
+    #[command(flatten)]
+    args: Args,
+}
+
 #[derive(clap::Args, Default)]
 pub struct Args {
     /// What to run: one word is a line for the shell; several are passed as they are
@@ -73,6 +81,13 @@ pub async fn to_node(globals: &Globals, NodeArgs { name, node, args }: NodeArgs)
         [name, node, ..] => (Some(name), node, 2),
     };
     log_in(globals, &args, name, node, &words[used..]).await
+}
+
+pub async fn to_instance(globals: &Globals, InstanceArgs { instance, args }: InstanceArgs) -> Result<()> {
+    globals.refuse_json("ssh")?;
+    let config = globals.lenient_config();
+    let (found, node) = globals.find_node(&config, &instance).await?;
+    hand_over(&found.cluster, &node.id, &access::open_way_in(&found, &config).await?, &args, &args.command)
 }
 
 async fn log_in(

@@ -1,6 +1,7 @@
 //! The command line: one file for each command.
 
 mod access;
+mod account;
 mod change;
 mod copy;
 mod cost;
@@ -10,9 +11,12 @@ mod forward;
 mod globals;
 mod health;
 mod iam_policy;
+mod images;
+mod import;
 mod init;
 mod interrupt;
 mod jobs;
+mod keys;
 mod leftovers;
 mod limits;
 mod list;
@@ -25,6 +29,7 @@ mod runplugin;
 mod show;
 mod spothistory;
 mod ssh_config;
+mod starcluster;
 mod start;
 mod stop;
 mod terminate;
@@ -93,6 +98,9 @@ enum Command {
         override_usage = "gcluster sshnode [OPTIONS] [NAME] <NODE> [--] [COMMAND]..."
     )]
     Sshnode(login::NodeArgs),
+    /// Log in to a node of any cluster, by its id or address
+    #[command(visible_alias = "si")]
+    Sshinstance(login::InstanceArgs),
     /// Run a command on all nodes at once
     Exec(exec::Args),
     /// Run a job through Slurm, show its output, and exit as it does
@@ -131,6 +139,28 @@ enum Command {
     /// Delete volumes, with all files on them
     #[command(visible_alias = "rv")]
     Removevolume(volumes::RemoveArgs),
+    /// Make an image of a node's root disk, without its secrets
+    #[command(visible_alias = "eimg")]
+    Ebsimage(images::make::CopyArgs),
+    /// Make an image in which a template's plugins are installed, for `start` to find
+    Bake(images::make::BakeArgs),
+    /// List your images
+    #[command(visible_alias = "li")]
+    Listimages(images::ListArgs),
+    /// Delete images, with their snapshots
+    #[command(visible_alias = "ri")]
+    Removeimage(images::RemoveArgs),
+    /// Make a login key, and register it as an EC2 key pair
+    #[command(visible_alias = "ck")]
+    Createkey(keys::CreateArgs),
+    /// Delete an EC2 key pair
+    #[command(visible_alias = "rk")]
+    Removekey(keys::RemoveArgs),
+    #[command(flatten)]
+    Listing(account::Listing),
+    /// Print what an instance has written to its console
+    #[command(visible_alias = "sc")]
+    Showconsole(account::ConsoleArgs),
     /// Show each GPU's health, use, memory and temperature; exits 1 on a fault
     Health(health::Args),
     /// Run a plugin on a running cluster
@@ -149,6 +179,8 @@ enum Command {
     Spothistory(spothistory::Args),
     /// Write a config to start from
     Init(init::Args),
+    /// Convert a StarCluster config
+    Import(import::Args),
     /// Print a template with `extends` and defaults resolved
     Show(show::Args),
     /// Check that a template could start: credentials, permissions, quotas, network, key and Docker
@@ -160,7 +192,15 @@ enum Command {
 }
 
 pub async fn run() -> Result<()> {
-    let Cli { command, globals } = Cli::parse();
+    let words = starcluster::arguments();
+    let Cli { command, globals } = match Cli::try_parse_from(&words) {
+        Ok(cli) => cli,
+        Err(refusal) => {
+            return Err(
+                starcluster::advice(&refusal, &Cli::command(), &words).unwrap_or_else(|| refusal.exit())
+            );
+        }
+    };
     ui::set_volume(globals.volume());
     match command {
         Command::Start(args) => start::run(&globals, *args).await?,
@@ -192,6 +232,16 @@ pub async fn run() -> Result<()> {
         Command::Listvolumes(args) => volumes::list(&globals, args).await?,
         Command::Resizevolume(args) => volumes::resize(&globals, args).await?,
         Command::Removevolume(args) => volumes::remove(&globals, args).await?,
+        Command::Sshinstance(args) => login::to_instance(&globals, args).await?,
+        Command::Ebsimage(args) => images::make::copy(&globals, args).await?,
+        Command::Bake(args) => images::make::bake(&globals, args).await?,
+        Command::Listimages(args) => images::list(&globals, args).await?,
+        Command::Removeimage(args) => images::remove(&globals, args).await?,
+        Command::Createkey(args) => keys::create(&globals, args).await?,
+        Command::Removekey(args) => keys::remove(&globals, args).await?,
+        Command::Listing(args) => account::list(&globals, args).await?,
+        Command::Showconsole(args) => account::show_console(&globals, args).await?,
+        Command::Import(args) => import::run(&globals, args).await?,
         Command::Stop(args) => stop::run(&globals, args).await?,
         Command::Restart(args) => restart::run(&globals, args).await?,
         Command::Limits(args) => limits::run(&globals, args).await?,

@@ -5,15 +5,18 @@ use tokio::time::Instant;
 
 use super::access::Books;
 use super::{Globals, start};
+use crate::config::Config;
 use crate::error::{Kind, Result};
+use crate::find::Found;
 use crate::provider::{Node, NodeState};
 use crate::state::Folder;
 use crate::ui;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The cluster; not needed if you have only one
-    name: Option<String>,
+    /// The clusters; not needed if you have only one
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
     /// Only reboot; do not wait, set up or check
     #[arg(short = 'o', long)]
     reboot_only: bool,
@@ -21,11 +24,20 @@ pub struct Args {
 
 pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     let config = globals.lenient_config();
-    let found = globals.find(&config, args.name.as_deref(), false).await?;
+    if args.names.len() > 1 {
+        globals.refuse_json("restart of several clusters")?;
+    }
+    for found in globals.find_each(&config, &args.names, false).await? {
+        restart(globals, &config, &found, &args).await?;
+    }
+    Ok(())
+}
+
+async fn restart(globals: &Globals, config: &Config, found: &Found, args: &Args) -> Result<()> {
     let (provider, cluster) = (&*found.provider, &found.cluster);
     let lock = Folder::of(&cluster.place, &cluster.name)?.lock(&cluster.name)?;
     // A master that does not answer is a good reason to reboot; one that is being changed is not.
-    if let Err(error) = Books::open(provider, cluster, &config, true).await
+    if let Err(error) = Books::open(provider, cluster, config, true).await
         && error.kind == Kind::Locked
     {
         return Err(error);
@@ -47,17 +59,9 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
         }
         (false, _) => {
             let (args, name) = (&start::Args::default(), &cluster.name);
-            start::Attempt {
-                globals,
-                args,
-                config: &config,
-                name,
-                wanted: None,
-                rebooted,
-                may_move_on: false,
-            }
-            .run(&cluster.place)
-            .await
+            start::Attempt { globals, args, config, name, wanted: None, rebooted, may_move_on: false }
+                .run(&cluster.place)
+                .await
         }
     }
 }

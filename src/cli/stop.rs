@@ -109,7 +109,7 @@ async fn stop(found: &Found, config: &Config, force: bool, interrupts: &Interrup
     error::all([stopped, ended]).map(drop)
 }
 
-async fn stop_master(provider: &dyn Provider, master: &Node) -> Result<()> {
+pub async fn stop_master(provider: &dyn Provider, master: &Node) -> Result<()> {
     let (began, mut state, mut refusal) = (Instant::now(), master.state, None);
     while state != NodeState::Stopped {
         if state == NodeState::Running {

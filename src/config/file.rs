@@ -105,6 +105,7 @@ layer! {
         abandon_after: Span,
         master: MasterLayer,
         group: Vec<GroupLayer>,
+        user_data: Vec<PathBuf>,
         volumes: Vec<String>,
         buckets: Vec<Bucket>,
         heal: bool,

@@ -12,11 +12,11 @@ use std::path::{Path, PathBuf};
 
 pub use self::resolve::{Lineage, unbuilt};
 use self::source::TomlSource;
-pub use self::storage::{Access, VolumeSpec, check_throughput};
+pub use self::storage::{Access, VolumeId, VolumeSpec, check_throughput};
 pub use self::template::{Machines, Pool, Template};
 use crate::error::{Error, Result};
 use crate::ssh::KeySource;
-use crate::state;
+use crate::{import, state, ui};
 
 pub const EXAMPLE: &str = include_str!("../../config.example.toml");
 
@@ -34,9 +34,31 @@ impl Config {
         let source = match &path {
             Some(path) => TomlSource::read(path)
                 .map_err(|error| error.hint("`gcluster init FILE` writes a config to start from"))?,
-            None => TomlSource::new("the built-in example config", EXAMPLE),
+            None => {
+                if let Some(old) = import::usual_file().filter(|file| file.exists()) {
+                    let advice = format!(
+                        "you have no config, but StarCluster has one in {}; `gcluster import` converts it",
+                        old.display()
+                    );
+                    ui::warn_once("import", advice);
+                }
+                TomlSource::new("the built-in example config", EXAMPLE)
+            }
         };
-        let file: file::File = source.parse()?;
+        Self::read(source, path)
+    }
+
+    pub fn from_text(name: &str, text: &str) -> Result<Self> {
+        Self::read(TomlSource::new(name, text), None)
+    }
+
+    fn read(source: TomlSource, path: Option<PathBuf>) -> Result<Self> {
+        let file: file::File =
+            source.parse().map_err(|error| match source.has_line_like(&["[cluster ", "[aws info]"]) {
+                true => Error::usage(format!("{} is a StarCluster config", source.name))
+                    .hint(format!("`gcluster import {} -o gcluster.toml` converts it", source.name)),
+                false => error,
+            })?;
         if file.gcp.is_some() {
             return Err(source.at(&["gcp"], unbuilt("`[gcp]`").hint("remove this table")));
         }

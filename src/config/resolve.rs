@@ -3,7 +3,7 @@
 use super::Config;
 use super::file::{GroupLayer, Layer, MasterLayer};
 use super::template::{Group, Machines, Master, Template};
-use super::values::{Image, MarketChoice, OrOff, ProviderKind, Shell, Source, Span, UserName};
+use super::values::{Image, MarketChoice, OrOff, Protocol, ProviderKind, Shell, Source, Span, UserName};
 use crate::error::{Error, Result};
 use crate::node::LOGIN_ACCOUNT;
 
@@ -140,6 +140,11 @@ impl<'a> Lineage<'a> {
             let message = "`security_groups` lists more than 4".to_owned();
             return fault("security_groups", message, "a node can have 5, and one is the cluster's own");
         }
+        if template.ports.iter().any(|it| it.port.is_some() == (it.protocol == Protocol::Icmp)) {
+            let message =
+                "each of `ports` needs a `port`, unless its protocol is icmp, which has none".to_owned();
+            return fault("ports", message, "for example: { port = 8888 }, or { protocol = \"icmp\" }");
+        }
         if template.buckets.len() > 10 {
             return fault(
                 "buckets",
@@ -234,6 +239,7 @@ fn with_defaults(layer: Layer, flags: &Layer, config: &Config) -> Template {
         placement_group: layer.placement_group.or(layer.efa).unwrap_or(false) && size > 1,
         efa: layer.efa.unwrap_or(false),
         security_groups: layer.security_groups.unwrap_or_default(),
+        user_data: layer.user_data.iter().flatten().map(|path| config.resolve_path(path)).collect(),
         volumes: Vec::new(),
         buckets: layer.buckets.unwrap_or_default(),
         heal: layer.heal.unwrap_or(false),

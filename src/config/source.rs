@@ -34,6 +34,10 @@ impl TomlSource {
         toml::from_str(&self.text).map_err(|error| self.point(error.span(), explain(error.message())))
     }
 
+    pub fn has_line_like(&self, starts: &[&str]) -> bool {
+        self.text.lines().any(|line| starts.iter().any(|start| line.starts_with(start)))
+    }
+
     /// A string from a file that may not parse as a whole.
     pub fn salvage(&self, path: &[&str]) -> Option<String> {
         let root = DeValue::Table(DeTable::parse_recoverable(&self.text).0.into_inner());

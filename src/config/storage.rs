@@ -111,7 +111,7 @@ pub fn check_throughput(throughput: Option<u32>, size: DiskSize) -> Result<()> {
 }
 
 impl Config {
-    /// The volumes of these names, outer folders first. `at_list` points an error at the list of names.
+    /// The volumes of these names. `at_list` points an error at the list of names.
     pub fn volumes(&self, names: &[String], at_list: impl Fn(Error) -> Error) -> Result<Vec<VolumeSpec>> {
         if names.len() > MOST_VOLUMES {
             return Err(at_list(Error::usage(format!("a cluster can have {MOST_VOLUMES} volumes"))));
@@ -125,7 +125,10 @@ impl Config {
             };
             table.check(name).map_err(|error| self.source.at(&["volume", name], error))?;
             let clashes = |it: &&VolumeSpec| {
-                it.table.mount == table.mount || (table.id.is_some() && it.table.id == table.id)
+                it.table.mount == table.mount
+                    || (table.id.is_some()
+                        && it.table.id == table.id
+                        && it.table.partition.zip(table.partition).is_none_or(|(a, b)| a == b))
             };
             if let Some(other) = volumes.iter().find(clashes) {
                 let message = format!("the volumes {} and {name} have the same `mount` or `id`", other.name);
@@ -135,7 +138,6 @@ impl Config {
             }
             volumes.push(VolumeSpec { name: name.clone(), table: table.clone() });
         }
-        volumes.sort_by(|a, b| a.table.mount.cmp(&b.table.mount));
         Ok(volumes)
     }
 }

@@ -1,6 +1,7 @@
 //! A template with `extends`, flags and defaults resolved. It is written under the TOML's own keys.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +44,7 @@ pub struct Template {
     pub placement_group: bool,
     pub efa: bool,
     pub security_groups: Vec<GroupId>,
+    pub user_data: Vec<PathBuf>,
     pub volumes: Vec<VolumeSpec>,
     pub buckets: Vec<Bucket>,
     pub heal: bool,

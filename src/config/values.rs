@@ -432,12 +432,14 @@ pub enum Protocol {
     #[default]
     Tcp,
     Udp,
+    Icmp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, expecting = "a table such as { port = 8888 }")]
 pub struct Port {
-    pub port: PortRange,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<PortRange>,
     #[serde(default)]
     pub protocol: Protocol,
     /// Left out, the port is open to those in `ssh_from`.
@@ -447,7 +449,7 @@ pub struct Port {
 
 impl Port {
     pub const SSH: Self =
-        Self { port: PortRange { first: 22, last: 22 }, protocol: Protocol::Tcp, from: None };
+        Self { port: Some(PortRange { first: 22, last: 22 }), protocol: Protocol::Tcp, from: None };
 }
 
 /// The user's own tags, within EC2's limits.

@@ -87,7 +87,7 @@ impl Helm {
         self.run(&node::write_record(record)?).await.map(drop)
     }
 
-    pub(super) async fn run(&mut self, script: &Script) -> Result<Report> {
+    pub async fn run(&mut self, script: &Script) -> Result<Report> {
         run(&mut self.master.shell, script).await
     }
 

@@ -1,5 +1,6 @@
 //! Carries plans out: launching, setting up, and taking down.
 
+pub mod baked;
 mod checkup;
 mod dialer;
 mod helm;
@@ -25,4 +26,4 @@ pub use self::interrupt::Interrupts;
 pub use self::program::Program;
 pub use self::start::{Start, present};
 pub use self::teardown::{Scope, Teardown};
-pub use self::visit::run_plugins;
+pub use self::visit::{install_for_image, run_plugins};

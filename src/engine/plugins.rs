@@ -46,6 +46,42 @@ impl PluginRun<'_> {
         Ok(verdicts.into_iter().flatten().next())
     }
 
+    /// On one node, whose image is to serve as master and as worker.
+    pub(super) async fn install_for_image(&mut self) -> Result<()> {
+        for plugin in self.plugins {
+            let (Some(task), Some(hash)) = (plugin.tasks.get(&Phase::Install), plugin.install_hash()) else {
+                continue;
+            };
+            if has_installed(&self.sessions[0], plugin, self.plugins) {
+                continue;
+            }
+            self.download(plugin).await?;
+            let session = &mut self.sessions[0];
+            for (role, _) in [("worker", false), ("master", true)]
+                .into_iter()
+                .filter(|(_, is_master)| task.on.includes(*is_master))
+            {
+                let script = plugin_script(self.record, plugin, task).with("PHASE", Phase::Install);
+                session
+                    .step(
+                        &format!("{}: install", plugin.name),
+                        &with_kind_of_node(script, session).with("ROLE", role),
+                    )
+                    .await?;
+            }
+            let mark = Script::new("", task.timeout.0).with_file(
+                &node::baked_file(&plugin.name),
+                0o644,
+                hash + "\n",
+            );
+            session.step(&format!("{}: installed", plugin.name), &mark).await?;
+        }
+        match self.sessions[0].awaits_driver {
+            true => gate(&mut self.sessions[0]).await?.map_or(Ok(()), |casualty| Err(casualty.error)),
+            false => Ok(()),
+        }
+    }
+
     /// A plugin is whole before the next is configured, and none is checked until all are.
     pub async fn configure_and_check(&mut self) -> Result<()> {
         for plugin in self.plugins {
@@ -84,8 +120,11 @@ impl PluginRun<'_> {
     }
 
     async fn download(&mut self, plugin: &Plugin) -> Result<()> {
+        let plugins = self.plugins;
         let Some((master, workers)) = self.sessions.split_first_mut() else { return Ok(()) };
-        if master.is_settled && workers.iter().all(|worker| worker.is_settled) {
+        if has_installed(master, plugin, plugins)
+            && workers.iter().all(|worker| has_installed(worker, plugin, plugins))
+        {
             return Ok(());
         }
         for (name, download) in &plugin.downloads {
@@ -96,8 +135,9 @@ impl PluginRun<'_> {
                 report.get("sha256").ok_or_else(|| Error::failed("the master reported no checksum"))?;
             let (title, script) =
                 (format!("{}: copy from the master", plugin.name), node::copy_from_master(&path, sha256));
-            let copies = stream::iter(workers.iter_mut().filter(|worker| !worker.is_settled))
-                .map(|worker| worker.step(&title, &script));
+            let copies =
+                stream::iter(workers.iter_mut().filter(|worker| !has_installed(worker, plugin, plugins)))
+                    .map(|worker| worker.step(&title, &script));
             gather(copies.buffer_unordered(COPIES_AT_ONCE)).await?;
         }
         Ok(())
@@ -109,12 +149,20 @@ impl PluginRun<'_> {
             let master_ip = node::private_ip(&self.sessions[0].node);
             let script = |session: &Session| {
                 let is_master = session.node.is_master();
-                let is_due =
-                    !session.is_settled || phase == Phase::Members || (phase == Phase::Check && is_master);
+                let is_due = match phase {
+                    Phase::Install => !has_installed(session, plugin, self.plugins),
+                    _ => {
+                        !session.is_settled || phase == Phase::Members || (phase == Phase::Check && is_master)
+                    }
+                };
                 let script = (is_due && task.on.includes(is_master)).then(|| common.clone())?;
                 // What `install` leaves behind must hold on any such node of any cluster.
                 Some(match phase {
-                    Phase::Install => with_kind_of_node(script, session),
+                    Phase::Install => with_kind_of_node(script, session).with_file(
+                        &node::baked_file(&plugin.name),
+                        0o644,
+                        "",
+                    ),
                     _ => with_cluster(script, self.record, plugin, session, &master_ip),
                 })
             };
@@ -123,6 +171,16 @@ impl PluginRun<'_> {
         self.stopwatch.lap(&plugin.name);
         Ok(())
     }
+}
+
+/// An image lacks the secrets that an install left, so it runs again for the sake of a plugin that builds on it.
+fn has_installed(session: &Session, plugin: &Plugin, all: &[Plugin]) -> bool {
+    let is_baked =
+        |plugin: &Plugin| plugin.install_hash().is_some_and(|hash| session.facts.baked.contains(&hash));
+    let mut dependants = all
+        .iter()
+        .filter(|other| other.requires.contains(&plugin.name) && other.tasks.contains_key(&Phase::Install));
+    session.is_settled || (is_baked(plugin) && dependants.all(is_baked))
 }
 
 /// Judges GPUs that had no working driver until the plugins were installed.

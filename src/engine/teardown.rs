@@ -162,7 +162,7 @@ impl<'a> Teardown<'a> {
             Scope::Nodes(ids) => ids.contains(&node.id),
             // Whatever has come to life since the user agreed is no remain.
             Scope::Remains => {
-                !matches!(node.state, NodeState::Pending | NodeState::Running) && !node.was_checked()
+                !matches!(node.state, NodeState::Pending | NodeState::Running) && !node.may_hold_files()
             }
         }
     }

@@ -8,6 +8,7 @@ use super::set_up::Casualty;
 use super::{Start, program};
 use crate::error::{Error, Result};
 use crate::node::{self, Facts};
+use crate::provider::labels;
 use crate::state::Record;
 use crate::{names, ui};
 
@@ -46,7 +47,10 @@ impl Start<'_> {
             }
             run.configure_and_check().await?;
         } else {
-            for session in sessions.iter().filter(|session| session.awaits_driver) {
+            for session in sessions
+                .iter()
+                .filter(|session| session.awaits_driver && self.record.template_name != labels::BUILDER)
+            {
                 let name = session.node.name();
                 ui::warn(format!("{name} has no NVIDIA driver, so its GPUs were not checked"));
             }

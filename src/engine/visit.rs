@@ -23,6 +23,41 @@ pub async fn run_plugins(
     plugins: &[Plugin],
     dialer: &Dialer,
 ) -> Result<()> {
+    let work = async |mut run: PluginRun<'_>| {
+        // Whoever asks for a plugin by name wants all of it run.
+        run.sessions.iter_mut().for_each(|session| session.facts.baked.clear());
+        if let Some(casualty) = run.install().await? {
+            return Err(casualty.error);
+        }
+        run.configure_and_check().await?;
+        run.sessions[0].step("record", &node::write_record(record)?).await?;
+        Folder::of(&cluster.place, &cluster.name)?.save(record)
+    };
+    visit(provider, cluster, record, plugins, dialer, work).await
+}
+
+/// Only the `install` phases, on a cluster of one node.
+pub async fn install_for_image(
+    provider: &dyn Provider,
+    cluster: &Cluster,
+    record: &Record,
+    plugins: &[Plugin],
+    dialer: &Dialer,
+) -> Result<()> {
+    visit(provider, cluster, record, plugins, dialer, async |mut run: PluginRun<'_>| {
+        run.install_for_image().await
+    })
+    .await
+}
+
+async fn visit(
+    provider: &dyn Provider,
+    cluster: &Cluster,
+    record: &Record,
+    plugins: &[Plugin],
+    dialer: &Dialer,
+    work: impl AsyncFnOnce(PluginRun<'_>) -> Result<()>,
+) -> Result<()> {
     let (folder, nodes) =
         (Folder::of(&cluster.place, &cluster.name)?, cluster.alive().cloned().collect::<Vec<_>>());
     let mut monitor = Monitor::new(provider, &cluster.name, None, provider.poll_interval());
@@ -40,14 +75,7 @@ pub async fn run_plugins(
     let work = async {
         let mut sessions = gather(nodes.iter().map(open).collect::<FuturesUnordered<_>>()).await?;
         sessions.sort_by_key(|session| session.node.number());
-        let mut run =
-            PluginRun { record, plugins, sessions: &mut sessions, stopwatch: &mut Stopwatch::start() };
-        if let Some(casualty) = run.install().await? {
-            return Err(casualty.error);
-        }
-        run.configure_and_check().await?;
-        sessions[0].step("record", &node::write_record(record)?).await?;
-        folder.save(record)
+        work(PluginRun { record, plugins, sessions: &mut sessions, stopwatch: &mut Stopwatch::start() }).await
     };
     tokio::select! {
         outcome = work => outcome,

@@ -1,5 +1,7 @@
 //! Finds a template's volumes, makes those that are missing, and mounts them on the master.
 
+use std::collections::BTreeMap;
+
 use super::Start;
 use super::session::Session;
 use crate::config::{Template, VolumeSpec};
@@ -122,11 +124,19 @@ impl Start<'_> {
 
     pub(super) async fn mount_volumes(&mut self, master: &mut Session) -> Result<()> {
         let (volumes, store) = (self.make_volumes(&master.node.zone).await?, self.provider.store());
-        let mut lines = Vec::new();
+        // By folder, so that an outer one is mounted first.
+        let (mut disks, mut lines) = (BTreeMap::new(), BTreeMap::new());
         for (place, (spec, volume)) in self.record.template.volumes.iter().zip(&volumes).enumerate() {
-            let disk = store.attach(volume, &master.node, place).await?;
-            lines.push(node::volume_line(spec, disk, volume.is_unused()));
+            // Several partitions of one volume are one disk.
+            if !disks.contains_key(&volume.id) {
+                disks.insert(&volume.id, store.attach(volume, &master.node, place).await?);
+            }
+            lines.insert(
+                &spec.table.mount,
+                node::volume_line(spec, disks[&volume.id].as_ref(), volume.is_unused()),
+            );
         }
+        let lines: Vec<String> = lines.into_values().collect();
         master.step("volumes", &node::mount_volumes(&self.record, &master.facts.home, &lines)).await?;
         for volume in volumes.iter().filter(|volume| volume.is_unused()) {
             store.mark_used(volume).await?;

@@ -12,6 +12,7 @@ pub struct Prices {
     pub spot: Histories,
     pub on_demand: BTreeMap<String, f64>,
     pub disk_gib: Option<f64>,
+    pub snapshot_gib: Option<f64>,
     pub address: Option<f64>,
 }
 

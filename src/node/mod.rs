@@ -60,6 +60,8 @@ pub struct Facts {
     pub memory_mb: u32,
     pub uid: u32,
     pub home: String,
+    /// The hashes of the installs that its image already has.
+    pub baked: String,
 }
 
 impl Facts {
@@ -73,6 +75,7 @@ impl Facts {
             memory_mb: number("memory_mb")?,
             uid: number("uid")?,
             home: report.get("home").cloned().ok_or_else(|| missing("home"))?,
+            baked: report.get("baked").cloned().unwrap_or_default(),
         })
     }
 }
@@ -136,7 +139,7 @@ pub fn share(role: &str, folders: &[&str]) -> Script {
     script(include_str!("scripts/share.sh"), SLOW).with("ROLE", role).with("FOLDERS", folders.join("\n"))
 }
 
-pub fn volume_line(VolumeSpec { name, table }: &VolumeSpec, disk: Option<Disk>, is_unused: bool) -> String {
+pub fn volume_line(VolumeSpec { name, table }: &VolumeSpec, disk: Option<&Disk>, is_unused: bool) -> String {
     let disk = disk.map_or("- -".to_owned(), |disk| format!("{} {}", disk.serial, disk.device));
     format!("{name} {disk} {is_unused} {} {}", table.partition.unwrap_or(0), table.mount)
 }
@@ -187,6 +190,15 @@ pub fn download(path: &str, urls: &[String], checksum: &str) -> Script {
 
 pub fn copy_from_master(path: &str, sha256: &str) -> Script {
     script(include_str!("scripts/copy-from-master.sh"), SLOW).with("PATH", path).with("SHA256", sha256)
+}
+
+/// Where a plugin's install leaves its hash if it is for an image, and otherwise nothing.
+pub fn baked_file(plugin: &str) -> String {
+    format!("/var/lib/gcluster/baked/{plugin}")
+}
+
+pub fn scrub(secrets: &[String]) -> Script {
+    script(include_str!("scripts/scrub.sh"), SLOW).with("SECRETS", secrets.join("\n"))
 }
 
 pub fn read_record() -> Script {

@@ -147,6 +147,7 @@ impl<'a> Settings<'a> {
             name: self.name.to_owned(),
             ports: manifest.ports.clone(),
             secrets: manifest.secrets.clone(),
+            requires: manifest.requires.clone(),
             installs_gpu_driver: manifest.installs_gpu_driver,
             files: files.iter().map(|(path, content)| (path.clone(), BASE64.encode(content))).collect(),
             ..Plugin::default()

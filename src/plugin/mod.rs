@@ -8,9 +8,13 @@ mod order;
 
 use std::collections::BTreeMap;
 
+use data_encoding::HEXLOWER;
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sha2::{Digest, Sha256};
 
+pub use self::folder::built_in_names;
 pub use self::load::Settings;
 pub use self::manifest::{On, Phase};
 pub use self::order::{known_names, load_all, load_for};
@@ -32,9 +36,17 @@ pub struct Plugin {
     /// The text of the files that options name, by path within [`Self::inputs_folder`].
     pub inputs: BTreeMap<String, String>,
     pub installs_gpu_driver: bool,
+    pub requires: Vec<String>,
 }
 
 impl Plugin {
+    /// Stands for all that its `install` phase is given. None if it has none.
+    pub fn install_hash(&self) -> Option<String> {
+        let given =
+            json!([self.tasks.get(&Phase::Install)?, self.options, self.downloads, self.files, self.inputs]);
+        Some(HEXLOWER.encode(&Sha256::digest(given.to_string())[..16]))
+    }
+
     pub fn folder(&self) -> String {
         format!("/var/lib/gcluster/plugins/{}", self.name)
     }

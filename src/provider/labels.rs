@@ -40,6 +40,11 @@ pub const PRIVATE: &str = "gcluster-private";
 /// On a data volume, which belongs to no cluster: its name, and whether it is as empty as it was made.
 pub const VOLUME: &str = "gcluster-volume";
 pub const UNUSED: &str = "gcluster-unused";
+/// The value of `TEMPLATE` on a node that exists only to be imaged.
+pub const BUILDER: &str = "gcluster-image-builder";
+/// On an image: its name, and if it is baked, the hash of its base and its plugins' installs.
+pub const IMAGE: &str = "gcluster-image";
+pub const RECIPE: &str = "gcluster-recipe";
 /// On a node whose cluster has volumes: how many.
 pub const VOLUMES: &str = "gcluster-volumes";
 /// On a cluster's firewall: the cluster has roles, which no listing would find.

@@ -1,6 +1,7 @@
 //! What gcluster needs from a cloud. The provider is the truth; local files are only a cache.
 
 pub mod ec2;
+mod image;
 pub mod labels;
 mod local;
 mod node;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
+pub use self::image::{Gallery, Image};
 use self::labels::Labels;
 pub use self::node::{GpuSet, Market, Node, NodeState};
 pub use self::volume::{Disk, Holder, NewVolume, Store, Volume};
@@ -95,6 +97,8 @@ pub trait Provider: Send + Sync {
     }
 
     fn store(&self) -> &dyn Store;
+
+    fn gallery(&self) -> &dyn Gallery;
 
     /// The nodes of one cluster or of all, recently ended ones included.
     async fn observe(&self, cluster: Option<&str>) -> Result<Vec<Node>>;
@@ -194,6 +198,8 @@ impl Finding {
 pub struct Survey {
     /// One list for each of the template's pools, in no order.
     pub offers: Vec<Vec<Offer>>,
+    /// What identifies each pool's image.
+    pub images: Vec<String>,
     /// What else the user should know before launch.
     pub notes: Vec<String>,
     /// Those of nodes with GPUs that are known to have no driver.

@@ -142,6 +142,11 @@ impl Node {
         self.labels.get(labels::READY).is_some()
     }
 
+    /// An image's builder never does.
+    pub fn may_hold_files(&self) -> bool {
+        self.was_checked() && self.label(labels::TEMPLATE) != labels::BUILDER
+    }
+
     pub fn gpus(&self) -> GpuSet {
         GpuSet {
             count: self.label(labels::GPUS).parse().unwrap_or_default(),

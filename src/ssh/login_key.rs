@@ -156,6 +156,17 @@ fn read_key_text(path: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).trim().to_owned())
 }
 
+/// As EC2 takes it.
+pub fn public_half_of(path: &Path) -> Result<String> {
+    let key = public_half(path, &read_key_text(path)?)
+        .filter(|key| key.algorithm().is_rsa() || key.algorithm() == Algorithm::Ed25519);
+    let key = key.ok_or_else(|| {
+        Error::usage(format!("{} is not an RSA or ed25519 key", path.display()))
+            .hint("if it has a passphrase, name its .pub file")
+    })?;
+    PublicKey::from(key.key_data().clone()).to_openssh().context("cannot write out the public key")
+}
+
 /// Found without asking for a passphrase.
 fn public_half(path: &Path, text: &str) -> Option<PublicKey> {
     let private = PrivateKey::from_openssh(text).ok().or_else(|| decode_secret_key(text, None).ok());

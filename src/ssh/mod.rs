@@ -12,7 +12,7 @@ mod shell;
 pub use self::connection::{ConnectError, Connection, Login, Stream, Target};
 pub use self::host_key::{HostKey, KeyPair};
 pub use self::lines::Lines;
-pub use self::login_key::{KeySource, LoginKey};
+pub use self::login_key::{KeySource, LoginKey, public_half_of};
 pub use self::proxy::Proxy;
 pub use self::remote::Remote;
 pub use self::shell::{RootShell, Script};

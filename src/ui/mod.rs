@@ -148,6 +148,23 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
     table.trim_fmt()
 }
 
+/// Objects, as JSON or as a table of these fields.
+pub fn rows(as_json: bool, rows: &[serde_json::Value], fields: &[&str], if_none: &str) -> Result<()> {
+    use serde_json::Value;
+    let cell = |value: &Value| match value {
+        Value::Null => "-".to_owned(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    let header: Vec<String> = fields.iter().map(|field| field.to_uppercase()).collect();
+    let cells = rows.iter().map(|row| fields.iter().map(|field| cell(&row[field])).collect());
+    match rows {
+        _ if as_json => json(&rows.into()),
+        [] => result(if_none),
+        _ => result(table(&Vec::from_iter(header.iter().map(String::as_str)), cells)),
+    }
+}
+
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     let number: u64 = number.try_into().unwrap_or_default();
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

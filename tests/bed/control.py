@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 import boto3
+from moto.core import DEFAULT_ACCOUNT_ID
 
 import catalog
 import faults
@@ -71,6 +72,10 @@ class Control:
         command = ["unshare", "--mount", "bash", "-ec", script, "bash", self.world.disks[id].loop.path]
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
+    def in_image(self, id: str, script: str) -> str:
+        """Runs a script in the folder of all that the image has changed of the bed's own."""
+        return subprocess.run(["bash", "-c", script], cwd=self.world.work / id, stdout=subprocess.PIPE, text=True).stdout
+
     def notice(self, id: str) -> None:
         self.world.noticed.add(id)
 
@@ -112,4 +117,5 @@ class Control:
             found += [it.name for it in [*self.world.iam.roles.values(), *self.world.iam.instance_profiles.values()]]
             for ec2 in self.world.backends.values():
                 found += [*ec2.key_pairs, *ec2.volumes, *ec2.enis, *ec2.launch_templates]
+                found += [it.id for it in [*ec2.amis.values(), *ec2.snapshots.values()] if it.owner_id == DEFAULT_ACCOUNT_ID]
             return found

@@ -20,6 +20,7 @@ from moto.ssm.models import Parameter, ssm_backends
 import catalog
 import net
 from fabric import Fabric
+from images import Images
 from launch import check_tags, launch, require
 from volumes import Volumes
 from world import GONE, Json, World
@@ -38,7 +39,7 @@ class Image(Ami):
         return [{"DeviceName": device, "Ebs": {"VolumeSize": size, "DeleteOnTermination": False}}]
 
 
-class Ec2(Fabric, Volumes, moto.ec2.responses.EC2Response):
+class Ec2(Fabric, Images, Volumes, moto.ec2.responses.EC2Response):
     world: World
 
     # --- What applies to every action: limits, idempotency, lagging reads and paging.

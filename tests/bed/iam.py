@@ -10,13 +10,13 @@ from world import Json, World
 
 ACCOUNT = "123456789012"
 KINDS = {"i": "instance", "sg": "security-group", "vol": "volume", "sir": "spot-instances-request", "vpc": "vpc"}
-KINDS |= {"eipalloc": "elastic-ip", "eni": "network-interface"}
+KINDS |= {"eipalloc": "elastic-ip", "eni": "network-interface", "ami": "image"}
 MADE_BY = {
     "CreateSecurityGroup": "security-group",
     "CreatePlacementGroup": "placement-group",
     "AllocateAddress": "elastic-ip",
 }
-MADE_BY |= {"CreateVolume": "volume"}
+MADE_BY |= {"CreateVolume": "volume", "CreateImage": "image", "ImportKeyPair": "key-pair"}
 # An action, a resource, and the condition keys that hold for it.
 Need = tuple[str, str, Json]
 
@@ -85,6 +85,9 @@ def needs(world: World, call: Json) -> Iterator[Need]:
         return
     if kind := MADE_BY.get(name):
         yield action, f"{prefix}:{kind}/*", tags.get(kind, {})
+    if name == "DeleteKeyPair":
+        pair = world.backends[region].key_pairs[request["KeyName"]]
+        yield action, f"{prefix}:key-pair/*", {f"aws:ResourceTag/{tag['key']}": "set" for tag in pair.get_tags()}
     if name == "DeletePlacementGroup":
         group = world.placements.get(request["GroupName"], {"Tags": []})
         yield action, f"{prefix}:placement-group/*", {f"aws:ResourceTag/{tag['Key']}": "set" for tag in group["Tags"]}

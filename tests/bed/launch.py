@@ -69,6 +69,7 @@ def check_tags(specifications: list[Json]) -> None:
 def check(ec2: Any, spec: Json) -> None:
     kind, image = spec["InstanceType"], spec["ImageId"]
     require(image in ec2.amis, f"The image id '[{image}]' does not exist", "InvalidAMIID.NotFound")
+    require(ec2.amis[image].state == "available", f"The image {image} is pending.", "InvalidAMIID.Unavailable")
     require(kind in catalog.zones(ec2.region_name), f"Invalid value '{kind}' for InstanceType.")
     require(ec2.amis[image].architecture in catalog.architectures(kind), "The architectures do not match.")
     require(1 <= spec["MinCount"] <= spec["MaxCount"], "MinCount must be between 1 and MaxCount.")

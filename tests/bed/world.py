@@ -2,6 +2,7 @@
 
 import base64
 import signal
+import subprocess
 import threading
 import time
 import uuid
@@ -80,6 +81,8 @@ class World:
 
     def new_node(self, instance: Instance) -> Node:
         node = self.machine(self.work / instance.id, len(self.nodes) + 1, self.cgroups, self.cache)
+        if (image := self.work / instance.image_id).exists():
+            subprocess.run(["cp", "-a", image, node.folder / "upper"], check=True)
         gpus = [f"{name},{memory},GPU-{uuid.uuid4()}" for name, memory in catalog.gpus(instance.instance_type)]
         if gpus and self.fault("missing-gpu", node=node.number):
             gpus[-1] = "missing"

@@ -11,7 +11,7 @@ use super::resume::Footing;
 use crate::cli::{Globals, login, ssh_config, watch};
 use crate::cluster::Cluster;
 use crate::config::Config;
-use crate::engine::{self, Interrupts, Program, Start, Teardown, volumes};
+use crate::engine::{self, Interrupts, Program, Start, Teardown, baked, volumes};
 use crate::error::{Error, Kind, Result};
 use crate::find::{Query, Search};
 use crate::plan::{Ladder, Present};
@@ -99,13 +99,13 @@ impl Attempt<'_> {
         let plugins = if args.create_only { &[] } else { &record.plugins[..] };
         let survey = async {
             let movable = |error: &Error| self.may_move_on && is_new && error.kind == Kind::Usage;
-            provider
-                .survey(&record.template)
+            baked::survey(provider, &record.template, plugins, owner)
                 .await
                 .map_err(|error| if movable(&error) { Error { kind: Kind::NoRoom, ..error } } else { error })
         };
         let locate = volumes::locate(provider, &record.template, name, owner);
-        let (site, volumes, ()) = tokio::try_join!(survey, locate, plugin::check_downloads(plugins))?;
+        let ((site, baked), volumes, ()) =
+            tokio::try_join!(survey, locate, plugin::check_downloads(plugins))?;
         let healer = match &site.survey().master {
             Some(master) if record.template.heal && (self.wanted.is_some() || helm.is_none()) => {
                 Some(Program::choose(&record.template, master).await?)
@@ -136,7 +136,7 @@ impl Attempt<'_> {
                 Error::failed(format!("{name} lacks {missing}")).hint("remove -x to launch what is missing")
             );
         }
-        let mut notes = site.survey().notes.clone();
+        let mut notes = [&site.survey().notes[..], &baked].concat();
         notes.extend(
             record
                 .template
@@ -156,7 +156,7 @@ impl Attempt<'_> {
             plugins: plugins.iter().map(|plugin| plugin.name.as_str()).collect(),
             notes,
         };
-        site.survey().warnings(plugins).iter().for_each(ui::warn);
+        site.survey().warnings(plugins).iter().filter(|_| !args.is_builder).for_each(ui::warn);
         if args.dry_run {
             return if globals.json { ui::json(&plan.to_json()) } else { ui::result(plan.to_text()) };
         }
@@ -198,6 +198,9 @@ impl Attempt<'_> {
             healer,
         };
         let cluster = start.run(&Interrupts::catch()?).await?;
+        if args.is_builder {
+            return Ok(());
+        }
         ssh_config::refresh(&cluster, Some(&start.dialer.login));
         if start.record.template.heal && site.survey().master.is_none() {
             watch::heal_from_here(&cluster, self.config.path.as_deref()).await?;
@@ -247,7 +250,7 @@ impl Attempt<'_> {
     /// The reasons to ask before launching.
     fn doubts(&self, plan: &Plan, is_limited: bool, is_new: bool, others: &[Cluster]) -> Vec<String> {
         let (name, templates, mut doubts) = (self.name, &self.config.file.cluster, Vec::new());
-        if is_new && self.config.path.is_none() && !plan.place.is_local() {
+        if is_new && self.config.path.is_none() && !self.args.is_builder && !plan.place.is_local() {
             doubts.push(
                 "You have no config, so this is the built-in example; `gcluster init` writes it out to edit."
                     .to_owned(),
@@ -259,7 +262,7 @@ impl Attempt<'_> {
                 ui::dollars(plan.dearest)
             ));
         }
-        if is_new && !templates.contains_key(name) {
+        if is_new && !templates.contains_key(name) && !self.args.is_builder {
             let running = others.iter().map(|cluster| ("running cluster", &cluster.name));
             let known = templates.keys().map(|template| ("template", template)).chain(running);
             let near = known.filter(|(_, other)| strsim::damerau_levenshtein(name, other) == 1);

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use crate::cli::{Globals, limits};
 use crate::config::file::{Layer, MasterLayer};
 use crate::config::source::{decode_text, read_small};
-use crate::config::unbuilt;
 use crate::config::values::{
     Dollars, Image, InstanceType, MarketChoice, NodeCount, OneOrMore, Shell, UserName, Zone,
 };
+use crate::config::{Template, unbuilt};
 use crate::error::{Error, Result};
 
 #[derive(clap::Args, Default)]
@@ -107,6 +107,9 @@ pub struct Args {
     #[arg(short = 'V', long, hide = true)]
     skip_validation: bool,
 
+    /// The cluster is only a step in making an image.
+    #[arg(skip)]
+    pub is_builder: bool,
     #[command(flatten)]
     pub limits: limits::Flags,
 }
@@ -114,6 +117,10 @@ pub struct Args {
 const OVERRIDES: &str = "Instead of the template's values";
 
 impl Args {
+    pub fn for_builder() -> Self {
+        Self { create_only: true, is_builder: true, ..Self::default() }
+    }
+
     pub fn layer(&self, globals: &Globals) -> Result<Layer> {
         if self.dns_prefix {
             return Err(unbuilt("--dns-prefix").hint("remove -P; nodes are called master, node001 and so on"));
@@ -156,14 +163,17 @@ impl Args {
         }
     }
 
-    pub fn user_data(&self) -> Result<Vec<String>> {
+    /// The template's scripts, and then those of the flags.
+    pub fn user_data(&self, template: &Template) -> Result<Vec<String>> {
         let read = |path: &PathBuf| {
             let text = decode_text(&path.display().to_string(), &read_small(path, 1 << 20)?)?;
             match text.starts_with("#cloud-") {
-                true => Err(Error::usage(format!("{} is for cloud-init; -U takes scripts", path.display()))),
+                true => {
+                    Err(Error::usage(format!("{} is for cloud-init; gcluster takes scripts", path.display())))
+                }
                 false => Ok(text),
             }
         };
-        self.userdata_script.iter().map(read).collect()
+        template.user_data.iter().chain(&self.userdata_script).map(read).collect()
     }
 }

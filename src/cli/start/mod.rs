@@ -96,7 +96,7 @@ fn wanted(globals: &Globals, config: &Config, args: &Args, template_name: &str) 
     };
     let plugins = plugin::load_all(config, &template, &|error| lineage.at("plugins", error))?;
     let mut record = Record::new(name, globals.place_of(config, &template), template_name, template, key);
-    (record.plugins, record.user_data) = (plugins, args.user_data()?);
+    (record.plugins, record.user_data) = (plugins, args.user_data(&record.template)?);
     Ok(record)
 }
 

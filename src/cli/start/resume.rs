@@ -153,7 +153,7 @@ impl Attempt<'_> {
         let (limits, mut others): (Vec<String>, Vec<String>) = template
             .differences(&wanted.template)
             .into_iter()
-            .filter(|key| !["size", "min_size", "resized"].contains(&key.as_str()))
+            .filter(|key| !["size", "min_size", "resized", "user_data"].contains(&key.as_str()))
             .partition(|key| ["idle_timeout", "max_lifetime", "budget"].contains(&key.as_str()));
         if template.wanted_size() != wanted.template.size {
             ui::warn(format!(

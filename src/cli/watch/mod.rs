@@ -45,7 +45,7 @@ pub async fn run(globals: &Globals, settings: Settings) -> Result<()> {
     };
     let is_the_healer = settings.on_master || std::env::var_os(BACKGROUND).is_some();
     let _only_one = if is_the_healer {
-        Some(Folder::of(&found.cluster.place, &found.cluster.name)?.healer_lock()?)
+        Some(Folder::of(&found.cluster.place, &found.cluster.name)?.side_lock()?)
     } else {
         None
     };
@@ -80,7 +80,7 @@ pub async fn is_watched(visit: &Visit) -> Result<bool> {
 pub async fn heal_from_here(cluster: &Cluster, config: Option<&Path>) -> Result<()> {
     const WHAT: &str = "cannot start `gcluster watch`";
     let folder = Folder::of(&cluster.place, &cluster.name)?;
-    if folder.healer_lock().is_err() {
+    if folder.side_lock().is_err() {
         return Ok(());
     }
     let log = folder.log("watch");

@@ -62,6 +62,8 @@ gcluster_service() {
 # gcluster_start SERVICE: starts it now and at each boot, and restarts it only after a change.
 gcluster_start() {
     [[ ! ${gcluster_changed-} ]] || systemctl daemon-reload
+    # An image must not start it before it is configured again.
+    grep -qsx "$1" /var/lib/gcluster/services || echo "$1" >>/var/lib/gcluster/services
     # Enabling a packaged service again takes seconds.
     systemctl is-enabled --quiet "$1" 2>/dev/null || systemctl enable --quiet "$1"
     if [[ ${gcluster_changed-} ]]; then systemctl restart "$1"; else systemctl start "$1"; fi

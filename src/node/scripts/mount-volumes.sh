@@ -126,4 +126,8 @@ while read -r name serial _ _ _ folder; do
         mount_volume
     fi
     [[ $folder == /home ]] || chown "$GCLUSTER_USER:" "$folder"
+    if holds_home && [[ $(stat -c %U "$GCLUSTER_HOME") != "$GCLUSTER_USER" ]]; then
+        chown "$GCLUSTER_USER:" "$GCLUSTER_HOME"
+        gcluster_warn "the files in $GCLUSTER_HOME have another uid; \`sudo chown -R $GCLUSTER_USER: ~\` makes them yours"
+    fi
 done <<<"$GCLUSTER_VOLUMES"

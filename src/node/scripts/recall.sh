@@ -7,3 +7,4 @@ source /etc/gcluster/node
 read -r _ _ runs_jobs _ cpus cores memory_mb _ < <(grep "^$node " /etc/gcluster/nodes)
 IFS=: read -r _ _ uid _ _ home _ < <(getent passwd "$GCLUSTER_USER")
 printf '@gcluster %s\n' "runs_jobs=$runs_jobs" "cpus=$cpus" "cores=$cores" "memory_mb=$memory_mb" "uid=$uid" "home=$home"
+echo "@gcluster baked=$(cat /var/lib/gcluster/baked/* 2>/dev/null | xargs)"

@@ -34,8 +34,11 @@ make_user() {
     command -v "$GCLUSTER_SHELL" >/dev/null || gcluster_install "apt:$GCLUSTER_SHELL" "dnf:${GCLUSTER_SHELL/#csh/tcsh}"
     shell=$(command -v "$GCLUSTER_SHELL")
     if ! getent passwd "$user" >/dev/null; then
-        groupadd --force --gid 2000 "$user"
-        useradd --uid 2000 --gid "$user" --no-create-home --shell "$shell" --password '*' "$user"
+        # An image may have an earlier cluster's user.
+        uid=2000
+        while getent passwd $uid >/dev/null; do uid=$((uid + 1)); done
+        groupadd --force --gid $uid "$user"
+        useradd --uid $uid --gid "$user" --no-create-home --shell "$shell" --password '*' "$user"
     fi
     IFS=: read -ra account < <(getent passwd "$user")
     uid=${account[2]} home=${account[5]}
@@ -103,6 +106,7 @@ report() {
         ((limit / 1024 > memory_kb)) || memory_kb=$((limit / 1024))
     fi
     printf '@gcluster %s\n' "cpus=$cpus" "cores=$cores" "memory_mb=$((memory_kb / 1024))" "uid=$uid" "home=$home"
+    echo "@gcluster baked=$(cat /var/lib/gcluster/baked/* 2>/dev/null | xargs)"
 }
 
 mapfile -t orders <<<"$GCLUSTER_ORDERS"

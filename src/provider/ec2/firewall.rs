@@ -30,13 +30,14 @@ impl Rule {
             Source::Network(network) => (network, FROM_TEMPLATE.to_owned()),
             Source::Auto => (caller?, this_machine()),
         };
-        let protocol = if port.protocol == Protocol::Tcp { "tcp" } else { "udp" }.to_owned();
-        Some(Self {
-            protocol,
-            ports: (Some(port.port.first.into()), Some(port.port.last.into())),
-            from,
-            description,
-        })
+        let protocol = match (port.protocol, from) {
+            (Protocol::Tcp, _) => "tcp",
+            (Protocol::Udp, _) => "udp",
+            (Protocol::Icmp, IpNet::V4(_)) => "icmp",
+            (Protocol::Icmp, IpNet::V6(_)) => "icmpv6",
+        };
+        let (first, last) = port.port.map_or((-1, -1), |range| (range.first.into(), range.last.into()));
+        Some(Self { protocol: protocol.to_owned(), ports: (Some(first), Some(last)), from, description })
     }
 
     fn is_like(&self, other: &Self) -> bool {

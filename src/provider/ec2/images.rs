@@ -8,7 +8,7 @@ use super::{Ec2, filter};
 use crate::error::{Error, Result};
 
 /// Each alias with its public SSM parameter. `{x86_64}` and `{amd64}` become `arm64` on Arm.
-const ALIASES: [(&str, &str); 5] = [
+pub const ALIASES: [(&str, &str); 5] = [
     ("deep-learning", "deeplearning/ami/{x86_64}/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"),
     ("ubuntu-24.04", "canonical/ubuntu/server/24.04/stable/current/{amd64}/hvm/ebs-gp3/ami-id"),
     ("ubuntu-22.04", "canonical/ubuntu/server/22.04/stable/current/{amd64}/hvm/ebs-gp2/ami-id"),
@@ -99,7 +99,7 @@ impl Ec2 {
         Ok(ami)
     }
 
-    async fn alias_id(&self, alias: &str, parameter: &str, architecture: &str) -> Result<String> {
+    pub(super) async fn alias_id(&self, alias: &str, parameter: &str, architecture: &str) -> Result<String> {
         let path = ["x86_64", "amd64"].iter().fold(format!("/aws/service/{parameter}"), |path, word| {
             path.replace(&format!("{{{word}}}"), if architecture == ARM { ARM } else { word })
         });

@@ -10,11 +10,13 @@ use super::fabric::PLACEMENT_GROUP;
 use super::roles::ROLE;
 use super::{Ec2, filter, labels_of};
 use crate::error::{self, Result};
-use crate::provider::{Market, Node, NodeState, Removal, Resource, labels};
+use crate::provider::{Gallery, Market, Node, NodeState, Removal, Resource, labels};
 
 pub const SECURITY_GROUP: &str = "security group";
 const SPOT_REQUEST: &str = "spot request";
 const DISK: &str = "disk";
+/// A copy of a node's disk from which an image is being made.
+const ROUGH_IMAGE: &str = "image";
 
 pub fn of_cluster(cluster: Option<&str>) -> Filter {
     match cluster {
@@ -53,12 +55,13 @@ impl Ec2 {
         let requests = self.client.describe_spot_instance_requests().filters(of_cluster(cluster));
         let groups = self.client.describe_security_groups().filters(of_cluster(cluster));
         let disks = self.client.describe_volumes().filters(of_cluster(cluster));
-        let (requests, groups, disks, addresses, placements) = tokio::join!(
+        let (requests, groups, disks, addresses, placements, images) = tokio::join!(
             requests.into_paginator().items().send().try_collect(),
             groups.into_paginator().items().send().try_collect(),
             disks.into_paginator().items().send().try_collect(),
             self.addresses(cluster),
             self.placement_groups(cluster),
+            self.own_images(Some(of_cluster(cluster))),
         );
         let resource = |kind, id: Option<&str>, tags: &[Tag]| Resource {
             launches_nodes: kind == SPOT_REQUEST,
@@ -85,10 +88,12 @@ impl Ec2 {
                     format!("aws ec2 delete-volume --volume-id {} {}", resource.id, self.place.flags());
                 resource.disk = Some((disk.size().unwrap_or_default().unsigned_abs(), removal));
                 resource.holds_data =
-                    resource.labels.get(labels::FIRST_NODE).is_none_or(|first| first == "0");
+                    resource.labels.get(labels::FIRST_NODE).is_none_or(|first| first == "0")
+                        && resource.labels.get(labels::TEMPLATE) != Some(labels::BUILDER);
                 found.push(resource);
             }
         }
+        found.extend(images?.into_iter().map(|image| Resource::new(ROUGH_IMAGE, &image.id, image.labels)));
         Ok([found, addresses?, placements?].concat())
     }
 
@@ -118,6 +123,7 @@ impl Ec2 {
             }
             ADDRESS => self.release_address(id).await,
             PLACEMENT_GROUP => self.delete_placement(id).await,
+            ROUGH_IMAGE => self.delete_image(id, true).await.map(|()| Removal::Done),
             ROLE => self.delete_role(id).await.map(|()| Removal::Done),
             SECURITY_GROUP if !self.roles_behind(resource).await?.is_empty() => Ok(Removal::InUse),
             SECURITY_GROUP => match self.client.delete_security_group().group_id(id).send().await {

@@ -1,5 +1,6 @@
 //! Amazon EC2.
 
+mod account;
 mod addresses;
 mod caller;
 mod catalog;
@@ -8,6 +9,7 @@ mod diagnose;
 mod errors;
 mod fabric;
 mod firewall;
+mod gallery;
 mod images;
 mod inventory;
 mod launch;
@@ -29,11 +31,12 @@ use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
 use tokio::time::{Instant, sleep};
 
 pub use self::catalog::MachineType;
-pub use self::policy::{iam_policy, role_policy};
+pub use self::images::is_alias;
+pub use self::policy::{iam_policy, image_policy, role_policy};
 pub use self::roles::Role;
 pub use self::session::running_on_ec2;
 use super::labels::{self, Labels};
-use super::{Market, Node, Place, Provider, Removal, Resource, Site, Store};
+use super::{Gallery, Market, Node, Place, Provider, Removal, Resource, Site, Store};
 use crate::config::Template;
 use crate::config::values::Source;
 use crate::error::{Error, Result};
@@ -100,6 +103,10 @@ impl Provider for Ec2 {
     }
 
     fn store(&self) -> &dyn Store {
+        self
+    }
+
+    fn gallery(&self) -> &dyn Gallery {
         self
     }
 

@@ -36,6 +36,42 @@ pub fn iam_policy(template: &Template) -> Value {
     policy.finish()
 }
 
+/// What the commands for images, key pairs and consoles need besides. One policy could not hold both.
+pub fn image_policy(template: &Template) -> Value {
+    let mut policy =
+        Policy::new(template, None, template.region.iter().map(|region| region.0.as_str()).collect());
+    let has_tag = |side: &str| json!({ "Null": { format!("aws:{side}Tag/{}", labels::OWNER): "false" } });
+    let (made, makers) = (["image", "snapshot", "key-pair"], ["CreateImage", "ImportKeyPair"]);
+    policy.allow(
+        "LookMore",
+        &["ec2:DescribeKeyPairs", "ec2:DescribeSnapshots"],
+        vec!["*".into()],
+        Value::Null,
+    );
+    policy.allow(
+        "FindAllImages",
+        &["ssm:GetParameter"],
+        vec!["arn:aws:ssm:*::parameter/aws/service/*".into()],
+        Value::Null,
+    );
+    policy.allow_tagged(
+        "ReadTagged",
+        &["ec2:CreateImage", "ec2:GetConsoleOutput"],
+        &["instance"],
+        "Resource",
+    );
+    policy.allow(
+        "MakeTaggedImage",
+        &["ec2:CreateImage", "ec2:ImportKeyPair"],
+        policy.arns(&made),
+        has_tag("Request"),
+    );
+    policy.allow_tagging("TagNewImage", &makers, &made);
+    let removals = ["ec2:DeleteKeyPair", "ec2:DeleteSnapshot", "ec2:DeregisterImage"];
+    policy.allow("RemoveTaggedImage", &removals, policy.arns(&made), has_tag("Resource"));
+    policy.finish()
+}
+
 /// The buckets, and for a master that heals, launching and ending the nodes of this one cluster.
 pub fn role_policy(template: &Template, role: Role, cluster: &str, region: Option<&str>) -> Value {
     let mut policy = Policy::new(template, Some(cluster), Vec::from_iter(region));

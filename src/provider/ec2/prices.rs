@@ -20,6 +20,9 @@ use crate::provider::Market;
 /// For a public IPv4 address for an hour. AWS charges the same in every region.
 pub const ADDRESS_PRICE: f64 = 0.005;
 
+/// A snapshot's GB beside gp3's, as in us-east-1: $0.05 and $0.08 a month.
+const SNAPSHOT_SHARE: f64 = 0.625;
+
 impl Ec2 {
     /// Each history includes the last change before `start`.
     pub async fn spot_prices(
@@ -78,7 +81,13 @@ impl Ec2 {
         };
         let (spot, on_demand, disk_gib) =
             tokio::join!(spot, self.on_demand_prices(&uncapped), self.disk_price());
-        Ok(Prices { spot: spot?, on_demand, disk_gib, address: Some(ADDRESS_PRICE) })
+        Ok(Prices {
+            spot: spot?,
+            on_demand,
+            disk_gib,
+            snapshot_gib: disk_gib.map(|price| price * SNAPSHOT_SHARE),
+            address: Some(ADDRESS_PRICE),
+        })
     }
 
     /// Many identities may not use the Pricing API, so a type may be missing; that is no error.

@@ -84,6 +84,7 @@ impl Ec2Site {
             caller_if_needed(template),
         )?;
         if let Some((master, workers)) = types.split_last_mut()
+            && !workers.is_empty()
             && is_automatic(&template.master.machines)
             && workers.iter().flatten().all(|machine| machine.gpus.count == 0)
         {
@@ -131,6 +132,7 @@ impl Ec2Site {
         };
         for facts in &facts {
             survey.offers.push(offers(template, facts, &shelf, &prices, &network)?);
+            survey.images.push(facts.image.id.clone());
             let image = &facts.pool.machines.image.0;
             if images::lacks_driver(image) && facts.types.iter().any(|machine| machine.gpus.count > 0) {
                 survey.images_without_driver.insert(image.clone());

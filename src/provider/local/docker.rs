@@ -55,6 +55,11 @@ impl Docker {
         self
     }
 
+    pub fn reading(mut self, input: Stdio) -> Self {
+        self.command.stdin(input);
+        self
+    }
+
     pub async fn run(self) -> Result<String> {
         let (stdout, failure) = self.run_for_partial_output().await?;
         failure.map_or(Ok(stdout), Err)

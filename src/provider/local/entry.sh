@@ -8,7 +8,10 @@ trap 'echo "the container could not boot" >&2; exit 0' EXIT
 umount --recursive /sys/fs/cgroup
 mount -t cgroup2 none /sys/fs/cgroup
 
-if [[ ! -e /etc/ssh/ssh_host_ed25519_key ]]; then
+# On its first boot, whatever an image has brought along.
+if ! grep -qsx "id=$GCLUSTER_INSTANCE" /var/lib/gcluster/guard/instance; then
+    ! grep -qs stand-in /usr/local/bin/nvidia-smi || rm /usr/local/bin/nvidia-smi
+    rm -f /etc/ssh/ssh_host_*
     (umask 077 && printf '%s' "$GCLUSTER_BOOT_KEY" >/etc/ssh/ssh_host_ed25519_key)
 fi
 INSTANCE_ID=$GCLUSTER_INSTANCE bash -ec "$GCLUSTER_BOOT_SCRIPT"

@@ -12,7 +12,7 @@ const OFFICIAL_BASE: &str = "debian:12";
 /// What `scripts/demo` makes, for machines that reach no registry.
 const HOME_MADE_BASE: &str = "gcluster-base:debian-12";
 
-async fn id_of(image: &str) -> Result<Option<String>> {
+pub async fn id_of(image: &str) -> Result<Option<String>> {
     match docker(&["image", "inspect", "--format={{.Id}}", "--", image]).run().await {
         Err(error) if says_missing(&error) => Ok(None),
         id => id.map(Some),

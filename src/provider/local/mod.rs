@@ -1,6 +1,7 @@
 //! Nodes as Docker containers with real systemd and sshd.
 
 mod docker;
+mod gallery;
 mod image;
 mod site;
 mod volumes;
@@ -13,7 +14,7 @@ use serde_json::Value;
 
 use self::docker::{Docker, docker, labels_of, says, says_missing};
 use super::labels::{self, Labels};
-use super::{Market, Node, NodeState, Place, Provider, Removal, Resource, Site, Store};
+use super::{Gallery, Market, Node, NodeState, Place, Provider, Removal, Resource, Site, Store};
 use crate::config::values::Source;
 use crate::config::{Config, Template};
 use crate::error::Result;
@@ -27,6 +28,8 @@ const NOTE_TIME: &str = "gcluster-note-time";
 const NOTE_KEYS: &str = "gcluster-note-keys";
 const NETWORK: &str = "Docker network";
 const VOLUME: &str = "Docker volume";
+/// A copy of a node's disk from which an image is being made.
+const ROUGH_IMAGE: &str = "image";
 
 pub struct Local {
     place: Place,
@@ -66,18 +69,26 @@ impl Provider for Local {
         self
     }
 
+    fn gallery(&self) -> &dyn Gallery {
+        self
+    }
+
     async fn observe(&self, cluster: Option<&str>) -> Result<Vec<Node>> {
         observe(cluster).await
     }
 
     async fn resources(&self, cluster: Option<&str>) -> Result<Vec<Resource>> {
-        let (networks, volumes) = tokio::try_join!(list("network", cluster), list("volume", cluster))?;
+        let label =
+            cluster.map_or(labels::CLUSTER.to_owned(), |cluster| format!("{}={cluster}", labels::CLUSTER));
+        let (networks, volumes, images) =
+            tokio::try_join!(list("network", cluster), list("volume", cluster), gallery::with_label(&label))?;
+        let images = images.into_iter().map(|image| Resource::new(ROUGH_IMAGE, &image.id, image.labels));
         let resource = |kind, object: &Value| Resource {
             holds_data: kind == VOLUME && object["Labels"][NOTE_FOR].is_null(),
             ..Resource::new(kind, text(&object["Name"]), labels_of(&object["Labels"]))
         };
         let networks = networks.iter().map(|network| resource(NETWORK, network));
-        Ok(networks.chain(volumes.iter().map(|volume| resource(VOLUME, volume))).collect())
+        Ok(networks.chain(volumes.iter().map(|volume| resource(VOLUME, volume))).chain(images).collect())
     }
 
     async fn survey(&self, template: &Template) -> Result<Box<dyn Site>> {
@@ -139,6 +150,9 @@ impl Provider for Local {
     }
 
     async fn remove(&self, resource: &Resource) -> Result<Removal> {
+        if resource.kind == ROUGH_IMAGE {
+            return self.delete_image(&resource.id, true).await.map(|()| Removal::Done);
+        }
         let object = if resource.kind == NETWORK { "network" } else { "volume" };
         match docker(&[object, "rm", &resource.id]).run().await {
             Err(error) if says(&error, &["in use", "active endpoints"]) => Ok(Removal::InUse),

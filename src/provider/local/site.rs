@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use tokio::sync::OnceCell;
 
 use super::docker::{docker, labels_of, says, says_missing};
-use super::{image, observe, volumes};
+use super::{gallery, image, observe, volumes};
 use crate::config::values::Port;
 use crate::config::{Template, VolumeSpec};
 use crate::error::{self, Context, Error, Result};
@@ -37,7 +37,11 @@ impl LocalSite {
         let wants_gpus = pools.iter().any(|pool| pool.machines.gpus.is_some());
         let real = if wants_gpus { real_gpus().await } else { Vec::new() };
         let mut survey = Survey::default();
+        let (own, base_id) = tokio::try_join!(gallery::with_label(labels::IMAGE), image::id_of(&base))?;
         for pool in &pools {
+            // Any other image is the cloud's, and the base stands in for it.
+            let own = own.iter().find(|it| [&it.id, &it.name].contains(&&pool.machines.image.0));
+            survey.images.push(own.map(|it| it.id.clone()).or(base_id.clone()).unwrap_or_default());
             let gpus = pool.machines.gpus.as_ref().map(|wanted| {
                 let count = wanted.per_node();
                 match real.len() >= count as usize {
@@ -56,8 +60,8 @@ impl LocalSite {
                 floor: 0.0,
                 quota: String::new(),
                 bound: Some(0.0),
-                image: base.clone(),
-                terms: serde_json::Value::Null,
+                image: own.map_or(&base, |it| &it.name).clone(),
+                terms: own.map(|it| it.id.as_str()).into(),
             }]);
         }
         if survey.offers.iter().flatten().any(|offer| offer.gpus.stand_in) {
@@ -143,7 +147,11 @@ impl LocalSite {
                 .collect();
             run = run.args([format!("--gpus=\"device={}\"", indexes.join(","))]);
         }
-        run.args(["--entrypoint=/bin/bash", self.image().await?, "-c", ENTRY]).run().await
+        let image = match launch.offer.terms.as_str() {
+            Some(own) => own,
+            None => self.image().await?,
+        };
+        run.args(["--entrypoint=/bin/bash", image, "-c", ENTRY]).run().await
     }
 }
 

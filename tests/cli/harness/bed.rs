@@ -75,7 +75,7 @@ impl Bed {
                 .unwrap()
                 .clone()
         };
-        bed.enforce(json!({ "Statement": (["any", "roles"].map(statements).concat()) }));
+        bed.enforce(json!({ "Statement": (["any", "roles", "any --images"].map(statements).concat()) }));
         bed
     }
 

@@ -59,7 +59,7 @@ impl DockerUser {
                 .map(|id| (kind, id.to_owned()))
                 .collect::<Vec<_>>()
         };
-        ["container", "network", "volume"].into_iter().flat_map(listing).collect()
+        ["container", "network", "volume", "image"].into_iter().flat_map(listing).collect()
     }
 }
 

@@ -1,0 +1,84 @@
+//! Images of containers. Each is one layer and has no settings, so nothing that was deleted lingers in it.
+
+use std::process::Stdio;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use super::docker::{docker, labels_of, says, says_missing};
+use super::{Local, text};
+use crate::error::{Context, Error, Result};
+use crate::names;
+use crate::provider::{Gallery, Image, Node, labels};
+
+const DESCRIPTION: &str = "gcluster-description";
+
+fn image(it: &Value) -> Image {
+    let labels = labels_of(&it["Config"]["Labels"]);
+    Image {
+        id: text(&it["RepoTags"][0]).to_owned(),
+        name: labels.get(labels::IMAGE).unwrap_or_default().to_owned(),
+        description: labels.get(DESCRIPTION).unwrap_or_default().to_owned(),
+        state: "available".into(),
+        created: text(&it["Created"]).to_owned(),
+        gib: it["Size"].as_u64().unwrap_or_default().div_ceil(1 << 30) as u32,
+        snapshots: Vec::new(),
+        labels,
+    }
+}
+
+pub async fn with_label(label: &str) -> Result<Vec<Image>> {
+    let listing =
+        docker(&["image", "ls", "--filter=reference=gcluster-image", &format!("--filter=label={label}")]);
+    Ok(listing.inspect_as("image").await?.iter().map(image).collect())
+}
+
+#[async_trait]
+impl Gallery for Local {
+    async fn images(&self, label: Option<&str>) -> Result<Vec<Image>> {
+        with_label(label.unwrap_or(labels::IMAGE)).await
+    }
+
+    async fn capture(&self, node: &Node, wanted: &Image) -> Result<Image> {
+        const WHAT: &str = "`docker export` failed";
+        let id = format!("gcluster-image:{}", &names::random_id()[..12]);
+        let mut export = tokio::process::Command::new("docker");
+        let mut export = export
+            .args(["export", &node.id])
+            .stdout(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .context(WHAT)?;
+        let files: Stdio =
+            export.stdout.take().ok_or_else(|| Error::failed(WHAT))?.try_into().context(WHAT)?;
+        let labels = wanted.labels.clone().with(DESCRIPTION, &wanted.description);
+        let quoted = |text: &str| {
+            text.chars()
+                .flat_map(|c| "\\\"$".contains(c).then_some('\\').into_iter().chain([c]))
+                .collect::<String>()
+        };
+        let changes = labels
+            .0
+            .iter()
+            .map(|(key, value)| format!("--change=LABEL \"{}\"=\"{}\"", quoted(key), quoted(value)));
+        let import = docker(&["import", "--change=ENV container=docker", "--change=STOPSIGNAL SIGRTMIN+3"])
+            .args(changes);
+        import.args(["-", &id]).slow().reading(files).run().await?;
+        if !export.wait().await.context(WHAT)?.success() {
+            self.delete_image(&id, true).await?;
+            return Err(Error::failed(WHAT));
+        }
+        let made = with_label(labels::IMAGE).await?.into_iter().find(|image| image.id == id);
+        made.ok_or_else(|| Error::failed(format!("Docker has lost the image {id}")))
+    }
+
+    async fn delete_image(&self, id: &str, _with_snapshots: bool) -> Result<()> {
+        match docker(&["image", "rm", id]).run().await {
+            Err(error) if says(&error, &["conflict"]) => {
+                Err(error.hint("a cluster runs on it; terminate that first"))
+            }
+            Err(error) if !says_missing(&error) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
