@@ -138,8 +138,9 @@ impl Folder {
 
     /// For long work beside the cluster's own commands, such as healing it from this machine.
     pub fn side_lock(&self) -> Result<File> {
-        try_lock(&self.0.join("side-lock"))?
-            .ok_or_else(|| Error::new(Kind::Locked, "another gcluster on this machine is already at this work"))
+        try_lock(&self.0.join("side-lock"))?.ok_or_else(|| {
+            Error::new(Kind::Locked, "another gcluster on this machine is already at this work")
+        })
     }
 }
 

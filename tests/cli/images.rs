@@ -93,7 +93,7 @@ fn bake_in_layers(user: &User, name: &str, flags: &str) {
 #[test]
 fn a_baked_image_is_found_skips_the_installs_and_can_be_a_base() {
     let bed = Bed::new("");
-    bake_in_layers(&bed, "base", "");
+    bake_in_layers(&bed, "ground", "");
     bed.assert_clean();
 }
 

@@ -61,8 +61,7 @@ impl Gallery for Local {
             .0
             .iter()
             .map(|(key, value)| format!("--change=LABEL \"{}\"=\"{}\"", quoted(key), quoted(value)));
-        let import = docker(&["import", "--change=ENV container=docker", "--change=STOPSIGNAL SIGRTMIN+3"])
-            .args(changes);
+        let import = docker(&["import", "--change=ENV container=docker"]).args(changes);
         import.args(["-", &id]).slow().reading(files).run().await?;
         if !export.wait().await.context(WHAT)?.success() {
             self.delete_image(&id, true).await?;

@@ -111,7 +111,7 @@ impl LocalSite {
             .args([format!("--name=gcluster.{cluster}.{node}"), format!("--hostname={node}")])
             .args([format!("--network={}", network_name(cluster))])
             .args(["--tmpfs=/run", "--tmpfs=/run/lock", "--shm-size=1g", "--cgroupns=private"])
-            .args(["--restart=on-failure"])
+            .args(["--restart=on-failure", "--stop-signal=SIGRTMIN+3"])
             // For the mounts in the entry script, which drops the capability before systemd starts.
             .args(["--cap-add=SYS_ADMIN", "--security-opt=apparmor=unconfined"])
             .labels(&launch.labels.clone().with(labels::FIRST_NODE, number))
