@@ -49,7 +49,7 @@ impl Search {
                 Err(error) => search.failed.push((place, error)),
             }
         }
-        if search.searched.is_empty() {
+        if search.searched.is_empty() && search.failed.is_empty() {
             search.failed.append(&mut search.skipped);
         }
         search

@@ -74,6 +74,13 @@ pub async fn is_missing(url: &str) -> bool {
     response.is_ok_and(|response| matches!(response.status().as_u16(), 404 | 410))
 }
 
+/// The server's own time.
+pub async fn date(url: &str) -> Option<i64> {
+    use aws_smithy_types::date_time::{DateTime, Format};
+    let response = in_time(send("HEAD", url, ProxyConfig::from_env())).await.ok()?;
+    DateTime::from_str(response.headers().get("date")?, Format::HttpDate).ok().map(|date| date.secs())
+}
+
 /// Drops the parts of a URL that may hold a password or a signature.
 pub fn without_secrets(url: &str) -> String {
     let url = url.split('?').next().unwrap_or_default();

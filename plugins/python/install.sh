@@ -28,17 +28,20 @@ make_from_conda() {
     gcluster_download $tools/micromamba "${GCLUSTER_OPT_MICROMAMBA_CHECKSUM//"{platform}"/$platform}" "${urls[@]}"
     chmod 755 $tools/micromamba
     export MAMBA_ROOT_PREFIX=$tools/conda CONDA_OVERRIDE_CUDA=$GCLUSTER_OPT_CONDA_CUDA
-    [[ ! $GCLUSTER_OPT_CONDA_MIRROR ]] || export CONDA_CHANNEL_ALIAS=$GCLUSTER_OPT_CONDA_MIRROR
+    # micromamba has mirrors of its own for conda-forge, which an alias does not replace.
+    local mirror=${GCLUSTER_OPT_CONDA_MIRROR//"'"/"''"}
+    [[ ! $mirror ]] || gcluster_write $tools/conda/.mambarc 600 \
+        <<<"{channel_alias: '$mirror', mirrored_channels: {conda-forge: ['${mirror%/}/conda-forge']}}"
+    trap 'rm -rf $tools/conda' EXIT
     if [[ $GCLUSTER_OPT_ENVIRONMENT ]]; then
         # micromamba knows the format by the file's name.
         cp "$GCLUSTER_OPT_ENVIRONMENT" $tools/environment.yml
-        $tools/micromamba create --yes --quiet --prefix $home --file $tools/environment.yml
+        $tools/micromamba create --yes --prefix $home --file $tools/environment.yml
         [[ -x $home/bin/pip && ! $GCLUSTER_OPT_VERSION ]] ||
-            $tools/micromamba install --yes --quiet --prefix $home "${specification[@]}"
+            $tools/micromamba install --yes --prefix $home "${specification[@]}"
     else
-        $tools/micromamba create --yes --quiet --prefix $home "${specification[@]}"
+        $tools/micromamba create --yes --prefix $home "${specification[@]}"
     fi
-    rm -rf $tools/conda
 }
 
 make_environment() {

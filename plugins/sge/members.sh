@@ -17,8 +17,11 @@ known=$(qconf -sel 2>/dev/null) || true
 while read -r node _ runs_jobs gpus cpus _; do
     grep -qx "$node" <<<"$submitters" || qconf -as "$node"
     grep -qx "$node" <<<"$administrators" || qconf -ah "$node"
-    $runs_jobs || continue
-    hosts+=("$node") slots+=",[$node=$((GCLUSTER_OPT_SLOTS_PER_HOST ? GCLUSTER_OPT_SLOTS_PER_HOST : cpus))]"
+    # qsub fails while a queue has no host at all, so a master that is alone is one, with no slot.
+    $runs_jobs || (($(wc -l <"$GCLUSTER_NODES_FILE") == 1)) || continue
+    ((GCLUSTER_OPT_SLOTS_PER_HOST == 0)) || cpus=$GCLUSTER_OPT_SLOTS_PER_HOST
+    $runs_jobs || cpus=0 gpus=0
+    hosts+=("$node") slots+=",[$node=$cpus]"
     # The node's own daemon may enter it at any moment.
     qconf -se "$node" &>/dev/null || amend -Ae < <(
         echo "hostname $node"

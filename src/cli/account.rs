@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::Globals;
 use crate::config::Config;
+use crate::config::values::ProviderKind;
 use crate::config::values::Region;
 use crate::error::{Error, Result};
 use crate::provider::Provider;
@@ -55,6 +56,9 @@ pub async fn open(globals: &Globals, config: &Config) -> Result<Ec2> {
     match (globals.local, &globals.region[..]) {
         (true, _) => Err(Error::usage("this command is about an EC2 account").hint("remove --local")),
         (_, [_, _, ..]) => Err(Error::usage("this command takes one region")),
+        (_, [region]) if region.provider() != ProviderKind::Ec2 => {
+            Err(Error::usage("this command is about an EC2 account").hint("on Google Cloud, use gcloud"))
+        }
         (_, regions) => Ec2::open(&globals.ec2_place(config, regions.first())).await,
     }
 }

@@ -100,13 +100,11 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
         ui::total(bill.items.iter().map(|item| item.hourly))
     ))?;
     if bill.spent().is_none() {
-        ui::status(
-            "On-demand and disk prices come from the Pricing API (pricing:GetProducts), which gave none.",
-        );
+        ui::status(format!("The prices that are unknown need {}.", crate::money::PRICE_ACCESS));
     }
     if !volumes.is_empty() && !cluster.place.is_local() {
         ui::status(
-            "Volumes are counted since the cluster began, as gp3. They outlive it, and so are no part of a budget.",
+            "Volumes are counted since the cluster began, as the kind that gcluster makes. They outlive it, and so are no part of a budget.",
         );
     }
     if !cluster.place.is_local() {

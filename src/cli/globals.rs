@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use futures::future::join_all;
 
 use crate::config::file::Layer;
-use crate::config::values::{OneOrMore, ProviderKind, Region};
+use crate::config::values::{OneOrMore, Project, ProviderKind, Region};
 use crate::config::{Config, Lineage, Template};
 use crate::error::{self, Error, Result};
 use crate::find::{Found, Query, Search};
@@ -22,12 +22,15 @@ pub struct Globals {
     /// Default: $GCLUSTER_CONFIG, ./gcluster.toml, ~/.config/gcluster/config.toml, the built-in example
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// The AWS region; where a command only looks, several
+    /// The region; where a command only looks, several
     #[arg(long, global = true, value_delimiter = ',')]
     pub region: Vec<Region>,
     /// The AWS profile
     #[arg(long, global = true)]
     pub profile: Option<String>,
+    /// The Google Cloud project
+    #[arg(long, global = true)]
+    pub project: Option<Project>,
     /// Use containers on this machine's Docker instead of a cloud
     #[arg(long, global = true)]
     pub local: bool,
@@ -108,13 +111,38 @@ impl Globals {
             provider: ProviderKind::Ec2,
             region: region.or(config.file.aws.region.as_ref()).map(ToString::to_string).unwrap_or_default(),
             profile: self.profile.clone().or(config.file.aws.profile.clone()),
+            project: None,
         }
+    }
+
+    fn gcp_place(&self, config: &Config, region: Option<&Region>) -> Place {
+        let table = config.file.gcp.clone().unwrap_or_default();
+        Place {
+            provider: ProviderKind::Gcp,
+            region: region.cloned().or(table.region).map(|it| it.0).unwrap_or_default(),
+            profile: None,
+            project: self.project.clone().or(table.project).map(|it| it.0),
+        }
+    }
+
+    /// A region's name tells its cloud.
+    pub fn place_in(&self, config: &Config, region: &Region) -> Place {
+        match region.provider() {
+            ProviderKind::Gcp => self.gcp_place(config, Some(region)),
+            _ => self.ec2_place(config, Some(region)),
+        }
+    }
+
+    /// Google Cloud is looked at only for those who have named it.
+    pub fn usual_gcp_place(&self, config: &Config) -> Option<Place> {
+        (self.project.is_some() || config.file.gcp.is_some()).then(|| self.gcp_place(config, None))
     }
 
     pub fn place_of(&self, config: &Config, template: &Template) -> Place {
         match template.provider {
             ProviderKind::Local => Place::local(),
-            _ => self.ec2_place(config, template.region.first()),
+            ProviderKind::Ec2 => self.ec2_place(config, template.region.first()),
+            ProviderKind::Gcp => self.gcp_place(config, template.region.first()),
         }
     }
 
@@ -124,13 +152,16 @@ impl Globals {
             return vec![Place::local()];
         }
         if !self.region.is_empty() {
-            return self.region.iter().map(|region| self.ec2_place(config, Some(region))).collect();
+            return self.region.iter().map(|region| self.place_in(config, region)).collect();
         }
         let mut places = vec![Place::local(), self.ec2_place(config, None)];
         let in_templates =
             config.file.cluster.values().flat_map(|layer| &layer.region).flat_map(|regions| &regions.0);
-        places.extend(in_templates.map(|region| self.ec2_place(config, Some(region))));
+        places.extend(in_templates.map(|region| self.place_in(config, region)));
         places.extend(self.remembered(None));
+        // A [gcp] table may leave the region to its templates.
+        let has_gcp = places.iter().any(|place| place.provider == ProviderKind::Gcp);
+        places.extend(self.usual_gcp_place(config).filter(|place| !has_gcp || !place.region.is_empty()));
         places.sort();
         places.dedup();
         places
@@ -140,9 +171,12 @@ impl Globals {
     pub fn remembered(&self, name: Option<&str>) -> Vec<Place> {
         let records =
             state::records().into_iter().filter(|record| name.is_none_or(|name| record.name == name));
-        let with_profile = |place: Place| match place.is_local() {
-            true => place,
-            false => Place { profile: self.profile.clone().or(place.profile), ..place },
+        let with_profile = |place: Place| match place.provider {
+            ProviderKind::Local => place,
+            ProviderKind::Ec2 => Place { profile: self.profile.clone().or(place.profile), ..place },
+            ProviderKind::Gcp => {
+                Place { project: self.project.clone().map(|it| it.0).or(place.project), ..place }
+            }
         };
         records.map(|record| with_profile(record.place)).collect()
     }
@@ -163,8 +197,10 @@ impl Globals {
             .and_then(|rest| rest.split_once('.'))
             .map(|(address, _)| address.replace('-', "."));
         let wanted = from_dns.as_deref().unwrap_or(word);
-        let is_id =
-            wanted.starts_with("i-") || (wanted.len() == 12 && wanted.chars().all(|c| c.is_ascii_hexdigit()));
+        let is_id = wanted.starts_with("i-")
+            || (wanted.len() == 12 && wanted.chars().all(|c| c.is_ascii_hexdigit()))
+            || (wanted.starts_with("gc-")
+                && wanted.rsplit('-').nth(1).is_some_and(|it| names::number(it).is_some()));
         if !is_id && names::is_valid(wanted) {
             let found = self.find(config, Some(wanted), false).await?;
             return found.cluster.node("master").cloned().map(|master| (found, master));

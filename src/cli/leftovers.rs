@@ -8,11 +8,13 @@ use serde_json::json;
 
 use super::Globals;
 use crate::config::Config;
+use crate::config::values::ProviderKind;
 use crate::engine::{Interrupts, Scope, Teardown};
-use crate::error::{self, Result};
+use crate::error::{self, Kind, Result};
 use crate::find::{Query, Search};
 use crate::money::{Entry, HOURS_A_MONTH};
 use crate::provider::ec2::Ec2;
+use crate::provider::gcp::Gcp;
 use crate::provider::labels::{self, Labels};
 use crate::provider::{self, Node, NodeState, Place, Provider};
 use crate::ui;
@@ -43,8 +45,7 @@ struct Thing {
 pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     let config = globals.lenient_config();
     let places = match args.all_regions {
-        true => [Ec2::open(&globals.ec2_place(&config, None)).await?.regions().await?, vec![Place::local()]]
-            .concat(),
+        true => all_regions(globals, &config).await?,
         false => globals.places(&config),
     };
     let search = Search::run(&places, &config, Query::default()).await;
@@ -64,6 +65,21 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     }
     report(globals, &things, &search)?;
     search.failure().map_or(Ok(()), Err)
+}
+
+async fn all_regions(globals: &Globals, config: &Config) -> Result<Vec<Place>> {
+    let mut projects = globals.places(config);
+    projects.retain(|place| place.provider == ProviderKind::Gcp);
+    let mut places = match Ec2::open(&globals.ec2_place(config, None)).await {
+        Err(error) if error.kind == Kind::Unavailable && !projects.is_empty() => Vec::new(),
+        ec2 => ec2?.regions().await?,
+    };
+    for project in &projects {
+        places.extend(Gcp::regions(project).await?);
+    }
+    places.sort();
+    places.dedup();
+    Ok([places, vec![Place::local()]].concat())
 }
 
 async fn look(places: &[Place], config: &Config) -> Result<Vec<Thing>> {
@@ -88,7 +104,7 @@ async fn look_in(place: &Place, config: &Config) -> Result<Vec<Thing>> {
         provider.gallery().images(Some(labels::IMAGE)),
         provider.owner()
     )?;
-    nodes.retain(Node::is_alive);
+    nodes.retain(Node::stands);
     nodes.sort_by_key(Node::number);
     let entries: Vec<Entry> = nodes
         .iter()
@@ -106,7 +122,11 @@ async fn look_in(place: &Place, config: &Config) -> Result<Vec<Thing>> {
             [labels::CLUSTER, labels::OWNER].map(|key| labels.get(key).unwrap_or_default().to_owned());
         let kin = || nodes.iter().filter(|node| node.cluster() == cluster);
         let goes_with_node = kin().any(|node| labels.get(labels::LAUNCH) == Some(node.label(labels::LAUNCH)));
+        let mut launched_with =
+            kin().filter(|node| labels.get(labels::LAUNCH) == Some(node.label(labels::LAUNCH)));
+        let is_spent = goes_with_node && launched_with.all(|node| node.state == NodeState::PoweredOff);
         let standing = match () {
+            () if is_spent && ["node", "disk"].contains(&kind) => "orphan",
             () if kin().any(is_on) => "live",
             () if kin().any(Node::may_hold_files) => "stopped",
             () if holds_data && !goes_with_node => "data",

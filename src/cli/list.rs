@@ -9,6 +9,7 @@ use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::find::{Found, Query, Search};
+use crate::provider::NodeState;
 use crate::provider::{Node, labels};
 use crate::ssh::Connection;
 use crate::ui::clusters::SshStatus;
@@ -38,6 +39,15 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     // Not having Docker is no news to someone who uses only a cloud.
     for ((place, _), note) in search.skipped.iter().zip(search.skipped_notes()) {
         if place.is_local() && missing.is_none() { ui::verbose(note) } else { ui::warn(note) }
+    }
+    for Cluster { name, nodes, .. } in &clusters {
+        let spent = nodes.iter().filter(|node| node.state == NodeState::PoweredOff).count();
+        if spent > 0 {
+            let workers = ui::count(spent, "powered-off worker");
+            ui::warn(format!(
+                "{name} has {workers}, whose disks still bill; `gcluster leftovers --clean` deletes them"
+            ));
+        }
     }
     if let Some(failure) = failure.clone().filter(|_| clusters.is_empty()) {
         return Err(failure);

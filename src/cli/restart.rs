@@ -10,7 +10,7 @@ use crate::error::{Kind, Result};
 use crate::find::Found;
 use crate::provider::{Node, NodeState};
 use crate::state::Folder;
-use crate::ui;
+use crate::{node, ui};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,10 +37,11 @@ async fn restart(globals: &Globals, config: &Config, found: &Found, args: &Args)
     let (provider, cluster) = (&*found.provider, &found.cluster);
     let lock = Folder::of(&cluster.place, &cluster.name)?.lock(&cluster.name)?;
     // A master that does not answer is a good reason to reboot; one that is being changed is not.
-    if let Err(error) = Books::open(provider, cluster, config, true).await
-        && error.kind == Kind::Locked
-    {
-        return Err(error);
+    match Books::open(provider, cluster, config, true).await {
+        Err(error) if error.kind == Kind::Locked => return Err(error),
+        // Some providers' reboot is a hard reset.
+        Ok(mut books) => drop(books.helm.run(&node::flush()).await),
+        Err(_) => {}
     }
     let running: Vec<Node> =
         cluster.alive().filter(|node| node.state == NodeState::Running).cloned().collect();

@@ -4,19 +4,20 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 use rayon::prelude::*;
 use serde_json::json;
 
 use super::Globals;
-use crate::config::values::{Gpus, InstanceType, Region, Zone};
+use crate::config::values::{Gpus, InstanceType, ProviderKind, Region, Zone};
 use crate::config::{Config, Lineage, Machines};
 use crate::error::{Context, Error, Result};
-use crate::money::spot::Series;
-use crate::provider::Place;
-use crate::provider::ec2::{Ec2, MachineType};
+use crate::money::spot::{Quote, Series};
+use crate::provider::ec2::Ec2;
+use crate::provider::gcp::Gcp;
+use crate::provider::{Place, Provider};
 use crate::ui::{self, chart};
 
 const DAY: i64 = 86_400;
@@ -59,22 +60,20 @@ fn parse_time(text: &str) -> Result<Timestamp, String> {
 }
 
 struct Row {
-    machine: MachineType,
+    quote: Quote,
     region: String,
-    zone: String,
     series: Series,
     average: f64,
-    on_demand: Option<f64>,
 }
 
 impl Row {
     fn per_gpu(&self) -> Option<f64> {
-        let MachineType { gpus, fractional, .. } = &self.machine;
-        (gpus.count > 0 && !fractional).then(|| self.series.current() / f64::from(gpus.count))
+        let Quote { gpus, is_fractional, .. } = &self.quote;
+        (gpus.count > 0 && !is_fractional).then(|| self.series.current() / f64::from(gpus.count))
     }
 
     fn saving(&self) -> Option<f64> {
-        self.on_demand.map(|price| 1.0 - self.series.current() / price)
+        self.quote.on_demand.map(|price| 1.0 - self.series.current() / price)
     }
 }
 
@@ -102,19 +101,26 @@ pub async fn run(globals: &Globals, mut args: Args) -> Result<()> {
         globals.refuse_json("--plot")?;
     }
     let window = window(&args)?;
-    // In `--region A B`, B arrives as a type. No type lacks a dot.
+    // In `--region A B`, B arrives as a type.
     let mut regions = globals.region.clone();
     if !regions.is_empty() {
         let is_region = |word: &mut InstanceType| word.0.parse::<Region>().is_ok();
         regions.extend(args.types.extract_if(.., is_region).map(|word| Region(word.0)));
     }
     let (config, wanted) = wanted(globals, &args, &mut regions)?;
-    let mut places: Vec<Place> =
-        regions.iter().map(|region| globals.ec2_place(&config, Some(region))).collect();
+    let mut places: Vec<Place> = regions.iter().map(|region| globals.place_in(&config, region)).collect();
     places.sort();
     places.dedup();
     if places.is_empty() {
-        places.push(globals.ec2_place(&config, None));
+        let default = config
+            .default_template()
+            .and_then(|name| Lineage::of(&config, name)?.resolve(&Default::default()));
+        let is_gcp = globals.project.is_some() || default.is_ok_and(|it| it.provider == ProviderKind::Gcp);
+        let gcp = globals.usual_gcp_place(&config).filter(|_| is_gcp);
+        places.push(gcp.unwrap_or_else(|| globals.ec2_place(&config, None)));
+    }
+    if places.iter().any(|place| place.provider == ProviderKind::Gcp) {
+        ui::notice("Google Cloud publishes no history of spot prices, so its rows have only today's.");
     }
 
     let rows = fetch_all(&places, &wanted, args.zone.as_ref(), window.clone()).await?;
@@ -174,9 +180,7 @@ async fn fetch_all(
     zone: Option<&Zone>,
     window: Range<i64>,
 ) -> Result<Vec<Row>> {
-    let regions = try_join_all(places.iter().map(Ec2::open)).await?;
-    let outcomes =
-        futures::future::join_all(regions.iter().map(|ec2| fetch(ec2, wanted, zone, window.clone()))).await;
+    let outcomes = join_all(places.iter().map(|place| fetch(place, wanted, zone, window.clone()))).await;
     let (mut rows, mut absences) = (Vec::new(), Vec::new());
     for outcome in outcomes {
         match outcome {
@@ -187,20 +191,20 @@ async fn fetch_all(
     }
     if rows.is_empty() {
         return Err(absences.into_iter().reduce(Error::and).unwrap_or_else(|| {
-            Error::failed("EC2 has no spot prices for that")
-                .hint("the type may not be sold as spot in this zone or region")
+            Error::failed("there are no spot prices for that")
+                .hint("the type may not be sold as spot in this zone or region; Google's prices need its Cloud Billing API")
         }));
     }
     absences.iter().for_each(|absence| ui::warn(&absence.message));
     let mut cheapest: BTreeMap<String, f64> = BTreeMap::new();
     for row in &rows {
         cheapest
-            .entry(row.machine.name.clone())
+            .entry(row.quote.instance_type.clone())
             .and_modify(|price| *price = price.min(row.average))
             .or_insert(row.average);
     }
     rows.sort_by(|a, b| {
-        let (first, second) = (&a.machine.name, &b.machine.name);
+        let (first, second) = (&a.quote.instance_type, &b.quote.instance_type);
         cheapest[first]
             .total_cmp(&cheapest[second])
             .then(first.cmp(second))
@@ -209,8 +213,39 @@ async fn fetch_all(
     Ok(rows)
 }
 
-async fn fetch(ec2: &Ec2, wanted: &Wanted, zone: Option<&Zone>, window: Range<i64>) -> Result<Vec<Row>> {
-    let region = crate::provider::Provider::place(ec2).region.clone();
+async fn fetch(place: &Place, wanted: &Wanted, zone: Option<&Zone>, window: Range<i64>) -> Result<Vec<Row>> {
+    let (region, quotes) = match place.provider {
+        ProviderKind::Gcp => gcp_quotes(&Gcp::open(place)?, wanted, zone).await?,
+        _ => ec2_quotes(&Ec2::open(place).await?, wanted, zone, &window).await?,
+    };
+    let summarise = move || {
+        let rows = quotes.into_par_iter().filter_map(|mut quote| {
+            let series = Series::new(std::mem::take(&mut quote.changes), window.clone())?;
+            Some(Row { quote, region: region.clone(), average: series.average(), series })
+        });
+        rows.collect()
+    };
+    tokio::task::spawn_blocking(summarise).await.context("cannot work out the statistics")
+}
+
+async fn gcp_quotes(gcp: &Gcp, wanted: &Wanted, zone: Option<&Zone>) -> Result<(String, Vec<Quote>)> {
+    let asked: Vec<_> = match wanted {
+        Wanted::Asked(types, gpus) => vec![(types, gpus)],
+        Wanted::Template(machines) => machines.iter().map(|it| (&it.instance_type, &it.gpus)).collect(),
+    };
+    let quotes =
+        try_join_all(asked.into_iter().map(|(types, gpus)| gcp.quotes(types, gpus.as_ref()))).await?;
+    let quotes = quotes.into_iter().flatten().filter(|quote| zone.is_none_or(|zone| zone.0 == quote.zone));
+    Ok((gcp.place().region.clone(), quotes.collect()))
+}
+
+async fn ec2_quotes(
+    ec2: &Ec2,
+    wanted: &Wanted,
+    zone: Option<&Zone>,
+    window: &Range<i64>,
+) -> Result<(String, Vec<Quote>)> {
+    let region = ec2.place().region.clone();
     if let Some(Zone(zone)) = zone {
         let zones = ec2.zones().await?;
         if !zones.contains(zone) {
@@ -227,7 +262,7 @@ async fn fetch(ec2: &Ec2, wanted: &Wanted, zone: Option<&Zone>, window: Range<i6
             [ec2.named_types(types).await?, ec2.types_with_gpus(gpus).await?].concat()
         }
     };
-    let machines: BTreeMap<String, MachineType> =
+    let machines: BTreeMap<String, _> =
         found.into_iter().map(|machine| (machine.name.clone(), machine)).collect();
     let names: Vec<String> = machines.keys().cloned().collect();
     let time = |second| Timestamp::from_second(second).context("that time is out of range");
@@ -235,23 +270,25 @@ async fn fetch(ec2: &Ec2, wanted: &Wanted, zone: Option<&Zone>, window: Range<i6
     let zone = zone.map(|zone| zone.0.as_str());
     let histories = try_join_all(names.chunks(1).map(|name| ec2.spot_prices(name, zone, start, Some(end))));
     let (histories, on_demand) = tokio::join!(histories, ec2.on_demand_prices(&names));
-    let histories: Vec<_> = histories?.into_iter().flatten().collect();
-    let summarise = move || {
-        let rows = histories.into_par_iter().filter_map(|((name, zone), changes)| {
-            let series = Series::new(changes, window.clone())?;
-            let (machine, on_demand) = (machines.get(&name)?.clone(), on_demand.get(&name).copied());
-            Some(Row { machine, region: region.clone(), zone, average: series.average(), series, on_demand })
-        });
-        rows.collect()
-    };
-    tokio::task::spawn_blocking(summarise).await.context("cannot work out the statistics")
+    let quotes = histories?.into_iter().flatten().filter_map(|((instance_type, zone), changes)| {
+        let (machine, on_demand) = (machines.get(&instance_type)?, on_demand.get(&instance_type).copied());
+        Some(Quote {
+            instance_type,
+            gpus: machine.gpus.clone(),
+            is_fractional: machine.fractional,
+            zone,
+            changes,
+            on_demand,
+        })
+    });
+    Ok((region, quotes.collect()))
 }
 
 fn panels(rows: &[Row]) -> Vec<chart::Panel<'_>> {
-    let by_type = rows.chunk_by(|a, b| a.machine.name == b.machine.name);
+    let by_type = rows.chunk_by(|a, b| a.quote.instance_type == b.quote.instance_type);
     let panel = by_type.map(|rows| chart::Panel {
-        title: &rows[0].machine.name,
-        lines: rows.iter().map(|row| (row.zone.as_str(), &row.series)).collect(),
+        title: &rows[0].quote.instance_type,
+        lines: rows.iter().map(|row| (row.quote.zone.as_str(), &row.series)).collect(),
     });
     panel.collect()
 }
@@ -259,16 +296,16 @@ fn panels(rows: &[Row]) -> Vec<chart::Panel<'_>> {
 fn to_json(row: &Row) -> serde_json::Value {
     let rounded = |value: f64| (value * 1e6).round() / 1e6;
     json!({
-        "instance_type": row.machine.name,
+        "instance_type": row.quote.instance_type,
         "region": row.region,
-        "zone": row.zone,
+        "zone": row.quote.zone,
         "current": row.series.current(),
         "min": row.series.min(),
         "max": row.series.max(),
         "average": rounded(row.average),
-        "gpus": row.machine.gpus.count,
+        "gpus": row.quote.gpus.count,
         "per_gpu": row.per_gpu().map(rounded),
-        "on_demand": row.on_demand,
+        "on_demand": row.quote.on_demand,
         "saving": row.saving().map(rounded),
     })
 }
@@ -277,13 +314,13 @@ fn print_table(rows: &[Row], window: &Range<i64>) -> Result<()> {
     let price = |price: f64| format!("{price:.4}");
     let cells = rows.iter().map(|row| {
         vec![
-            row.machine.name.clone(),
-            if row.machine.fractional {
-                format!("part of {}", row.machine.gpus.model)
+            row.quote.instance_type.clone(),
+            if row.quote.is_fractional {
+                format!("part of {}", row.quote.gpus.model)
             } else {
-                row.machine.gpus.to_string()
+                row.quote.gpus.to_string()
             },
-            row.zone.clone(),
+            row.quote.zone.clone(),
             price(row.series.current()),
             price(row.series.min()),
             price(row.series.max()),
@@ -301,10 +338,8 @@ fn print_table(rows: &[Row], window: &Range<i64>) -> Result<()> {
     ui::status(format!(
         "Dollars an hour over {days}; the average is weighted by time. A low price is no promise of capacity."
     ));
-    if rows.iter().any(|row| row.on_demand.is_none()) {
-        ui::status(
-            "The saving on on-demand needs the Pricing API (pricing:GetProducts), which gave no price.",
-        );
+    if rows.iter().any(|row| row.quote.on_demand.is_none()) {
+        ui::status(format!("The saving on on-demand needs {}.", crate::money::PRICE_ACCESS));
     }
     Ok(())
 }

@@ -164,8 +164,11 @@ pub async fn create(globals: &Globals, args: CreateArgs) -> Result<()> {
     let (place, zone) = match (globals.local, args.zone) {
         (true, _) => (provider::Place::local(), "local".to_owned()),
         (false, Some(Zone(zone))) => {
-            let region = zone.trim_end_matches(char::is_alphabetic).parse::<Region>().ok();
-            (globals.ec2_place(&config, globals.region.first().or(region.as_ref())), zone)
+            let region =
+                zone.trim_end_matches(char::is_alphabetic).trim_end_matches('-').parse::<Region>().ok();
+            let place =
+                globals.region.first().or(region.as_ref()).map(|region| globals.place_in(&config, region));
+            (place.unwrap_or_else(|| globals.ec2_place(&config, None)), zone)
         }
         (false, None) => {
             return Err(Error::usage("in which zone?")

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::storage::{Bucket, VolumeTable};
 use super::values::{
     Checksum, DiskSize, Dollars, Gpus, GroupId, Hops, Image, InstanceType, MarketChoice, NodeCount,
-    OneOrMore, OrOff, Port, ProviderKind, Region, Shell, Source, Span, Tags, UserName, Zone,
+    OneOrMore, OrOff, Port, Project, ProviderKind, Region, Shell, Source, Span, Tags, UserName, Zone,
 };
 
 #[derive(Debug, Default, Deserialize)]
@@ -21,7 +20,7 @@ pub struct File {
     pub cluster: BTreeMap<String, Layer>,
     pub key: BTreeMap<String, Key>,
     pub plugin: BTreeMap<String, toml::Table>,
-    pub gcp: Option<IgnoredAny>,
+    pub gcp: Option<Gcp>,
     pub volume: BTreeMap<String, VolumeTable>,
 }
 
@@ -30,6 +29,15 @@ pub struct File {
 pub struct Aws {
     pub region: Option<Region>,
     pub profile: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [gcp] table")]
+pub struct Gcp {
+    pub project: Option<Project>,
+    pub region: Option<Region>,
+    pub service_account: Option<String>,
+    pub scopes: Option<Vec<String>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -92,6 +100,8 @@ layer! {
         public_ip: bool,
         boot_timeout: Span,
         instance_profile: String,
+        service_account: String,
+        scopes: Vec<String>,
         ebs_optimized: bool,
         placement_group: bool,
         efa: bool,

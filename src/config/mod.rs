@@ -59,9 +59,6 @@ impl Config {
                     .hint(format!("`gcluster import {} -o gcluster.toml` converts it", source.name)),
                 false => error,
             })?;
-        if file.gcp.is_some() {
-            return Err(source.at(&["gcp"], unbuilt("`[gcp]`").hint("remove this table")));
-        }
         Ok(Self { file, source, path })
     }
 
@@ -78,7 +75,12 @@ impl Config {
             region: source.salvage(&["aws", "region"]).and_then(|region| region.parse().ok()),
             profile: source.salvage(&["aws", "profile"]),
         };
-        (Self { file: file::File { aws, ..Default::default() }, source, path }, Some(fault))
+        let gcp = source.salvage(&["gcp", "project"]).map(|project| file::Gcp {
+            project: project.parse().ok(),
+            region: source.salvage(&["gcp", "region"]).and_then(|region| region.parse().ok()),
+            ..Default::default()
+        });
+        (Self { file: file::File { aws, gcp, ..Default::default() }, source, path }, Some(fault))
     }
 
     pub fn default_template(&self) -> Result<&str> {

@@ -3,7 +3,9 @@
 use super::Config;
 use super::file::{GroupLayer, Layer, MasterLayer};
 use super::template::{Group, Machines, Master, Template};
-use super::values::{Image, MarketChoice, OrOff, Protocol, ProviderKind, Shell, Source, Span, UserName};
+use super::values::{
+    Image, MarketChoice, OrOff, Protocol, ProviderKind, Region, Shell, Source, Span, UserName,
+};
 use crate::error::{Error, Result};
 use crate::node::LOGIN_ACCOUNT;
 
@@ -65,8 +67,23 @@ impl<'a> Lineage<'a> {
 
     fn check(&self, template: &Template) -> Result<(), (&'static str, Error)> {
         let fault = |key, message: String, hint: &str| Err((key, Error::usage(message).hint(hint)));
-        if template.provider == ProviderKind::Gcp {
-            return Err(("provider", unbuilt("Google Cloud").hint("use \"ec2\" or \"local\"")));
+        let is_foreign =
+            |region: &&Region| ![ProviderKind::Local, region.provider()].contains(&template.provider);
+        if let Some(region) = template.region.iter().find(is_foreign) {
+            let message = format!("{region} is a region of another cloud than this template's");
+            return fault(
+                "region",
+                message,
+                "AWS's look like us-east-1, and Google's, for `provider = \"gcp\"`, like us-central1",
+            );
+        }
+        match template.provider {
+            ProviderKind::Gcp => crate::provider::gcp::check_template(template)?,
+            ProviderKind::Ec2 if template.service_account.is_some() || !template.scopes.is_empty() => {
+                let message = "`service_account` and `scopes` are for Google Cloud".to_owned();
+                return fault("service_account", message, "on EC2, use `instance_profile` or `buckets`");
+            }
+            _ => {}
         }
         if template.region.len() > 1 && (template.zone.is_some() || template.subnet.is_some()) {
             let message = "a `zone` or a `subnet` is in one region, but several are listed".to_owned();
@@ -132,7 +149,9 @@ impl<'a> Lineage<'a> {
                 "remove `login_user`; gcluster then makes an account of its own",
             );
         }
-        if template.subnet.as_ref().is_some_and(|id| !id.starts_with("subnet-")) {
+        if template.provider == ProviderKind::Ec2
+            && template.subnet.as_ref().is_some_and(|id| !id.starts_with("subnet-"))
+        {
             let message = "`subnet` is not a subnet's id".to_owned();
             return fault("subnet", message, "an id looks like \"subnet-0123456789abcdef0\"");
         }
@@ -208,6 +227,9 @@ fn with_defaults(layer: Layer, flags: &Layer, config: &Config) -> Template {
     let is_cloud = layer.provider != Some(ProviderKind::Local);
     let (proxy_jump, proxy_command) =
         if is_cloud { (layer.proxy_jump, layer.proxy_command) } else { (None, None) };
+    let is_gcp = layer.provider == Some(ProviderKind::Gcp);
+    let gcp = config.file.gcp.clone().filter(|_| is_gcp).unwrap_or_default();
+    let usual_region = if is_gcp { gcp.region } else { config.file.aws.region.clone() };
     let min_size = layer.min_size.map_or(size, |least| least.0);
     Template {
         provider: layer.provider.unwrap_or_default(),
@@ -223,7 +245,7 @@ fn with_defaults(layer: Layer, flags: &Layer, config: &Config) -> Template {
         ssh_from: layer.ssh_from.map_or(vec![Source::Auto], |sources| sources.0),
         ports: layer.ports.unwrap_or_default(),
         tags: layer.tags.unwrap_or_default(),
-        region: layer.region.map_or_else(|| Vec::from_iter(config.file.aws.region.clone()), |r| r.0),
+        region: layer.region.map_or_else(|| Vec::from_iter(usual_region), |r| r.0),
         zone: layer.zone,
         subnet: layer.subnet,
         public_ip: layer.public_ip.unwrap_or(proxy_jump.is_none() && proxy_command.is_none()),
@@ -235,6 +257,8 @@ fn with_defaults(layer: Layer, flags: &Layer, config: &Config) -> Template {
         budget: layer.budget.and_then(|limit| limit.0),
         boot_timeout: layer.boot_timeout.unwrap_or(Span::minutes(10)),
         instance_profile: layer.instance_profile,
+        service_account: layer.service_account.or(gcp.service_account),
+        scopes: layer.scopes.or(gcp.scopes).unwrap_or_default(),
         ebs_optimized: layer.ebs_optimized,
         placement_group: layer.placement_group.or(layer.efa).unwrap_or(false) && size > 1,
         efa: layer.efa.unwrap_or(false),

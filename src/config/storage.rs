@@ -16,8 +16,8 @@ const MOST_VOLUMES: usize = 10;
 
 checked_text!(
     VolumeId,
-    |text| text.strip_prefix("vol-").is_some_and(|id| !id.is_empty() && lower_case_with(id, "")),
-    "a volume's id, such as \"vol-0123456789abcdef0\""
+    |text| text.starts_with(|c: char| c.is_ascii_lowercase()) && lower_case_with(text, "-"),
+    "a volume's id, such as \"vol-0123456789abcdef0\", or the name of a persistent disk"
 );
 checked_text!(
     MountPoint,

@@ -40,6 +40,10 @@ pub struct Template {
     pub max_lifetime: Option<Span>,
     pub budget: Option<Dollars>,
     pub instance_profile: Option<String>,
+    #[serde(default)]
+    pub service_account: Option<String>,
+    #[serde(default)]
+    pub scopes: Vec<String>,
     pub ebs_optimized: Option<bool>,
     pub placement_group: bool,
     pub efa: bool,

@@ -83,8 +83,27 @@ checked_text!(
 );
 checked_text!(
     Region,
-    |text| lower_case_with(text, "-") && text.contains('-') && text.ends_with(|c: char| c.is_ascii_digit()),
-    "a region, such as \"us-east-1\""
+    |text| {
+        let words = text.trim_end_matches(|c: char| c.is_ascii_digit());
+        words != text && words.contains('-') && words.chars().all(|c| c.is_ascii_lowercase() || c == '-')
+    },
+    "a region, such as \"us-east-1\" or \"us-central1\""
+);
+
+impl Region {
+    /// AWS puts a dash before the number, and Google does not.
+    pub fn provider(&self) -> ProviderKind {
+        match self.0.trim_end_matches(|c: char| c.is_ascii_digit()).ends_with('-') {
+            true => ProviderKind::Ec2,
+            false => ProviderKind::Gcp,
+        }
+    }
+}
+
+checked_text!(
+    Project,
+    |text| text.starts_with(|c: char| c.is_ascii_lowercase()) && lower_case_with(text, "-.:"),
+    "a project's id, such as \"my-project-123\""
 );
 checked_text!(
     Zone,

@@ -36,7 +36,8 @@ pub async fn survey(
     let (mut pools, mut notes) = (template.pools(), Vec::new());
     for (pool, base) in pools.iter_mut().zip(&site.survey().images) {
         let recipe = recipe(base, plugins, if pool.is_master() { &template.workers } else { &pool.machines });
-        let fits = |gib| provider.place().is_local() || pool.machines.disk.is_none_or(|disk| disk.gib >= gib);
+        let fits =
+            |gib| !provider.place().is_cloud() || pool.machines.disk.is_none_or(|disk| disk.gib >= gib);
         if let Some(image) =
             images.iter().find(|it| it.labels.get(labels::RECIPE) == recipe.as_deref() && fits(it.gib))
         {

@@ -103,7 +103,12 @@ impl<'a> Monitor<'a> {
                 if !stopped {
                     self.asleep.remove(&seen.id);
                 }
-                *node = Node { labels: node.labels.clone(), ..seen };
+                // A listing's labels may be older than these, but only it can know a key that the image made.
+                let mut labels = node.labels.clone();
+                labels.0.extend(
+                    seen.labels.0.get_key_value(labels::BOOT_KEY).map(|(key, it)| (key.clone(), it.clone())),
+                );
+                *node = Node { labels, ..seen };
                 if !node.is_alive() || (stopped && !self.asleep.contains(&node.id)) {
                     lost.get_or_insert_with(|| node.clone());
                 }

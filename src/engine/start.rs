@@ -214,7 +214,7 @@ impl Start<'_> {
         );
         if self.keep_on_failure && !(is_new && self.nodes.is_empty()) {
             let lease = self.record.template.abandon_after;
-            let state = if self.provider.place().is_local() { "running" } else { "billing" };
+            let state = if self.provider.place().is_cloud() { "billing" } else { "running" };
             return failure.hint(format!("{name} was kept, and is still {state}: {choices}")).hint(format!(
                 "each node that was never ready powers off after {lease} without a terminal in use"
             ));

@@ -139,7 +139,7 @@ impl<'a> Teardown<'a> {
         for resource in &first {
             failures.extend(self.remove(resource).await.err());
         }
-        let alive: Vec<Node> = nodes.iter().filter(|node| node.is_alive()).cloned().collect();
+        let alive: Vec<Node> = nodes.iter().filter(|node| node.stands()).cloned().collect();
         if !alive.is_empty() {
             match self.provider.terminate(&alive).await {
                 Ok(()) => self.unseen_nodes.clear(),

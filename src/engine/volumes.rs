@@ -41,7 +41,7 @@ pub async fn look_up(
     let (store, mut found) = (provider.store(), Vec::new());
     let all = store.volumes().await?;
     for VolumeSpec { name, table } in &template.volumes {
-        found.push(match table.id.as_ref().filter(|_| !provider.place().is_local()) {
+        found.push(match table.id.as_ref().filter(|_| provider.place().is_cloud()) {
             Some(id) => store.volume(&id.0).await?,
             None => named(&all, name, owner)?.cloned(),
         });
@@ -59,7 +59,7 @@ pub async fn locate(
     let (found, place) = (look_up(provider, template, owner).await?, provider.place());
     for (VolumeSpec { name, table }, volume) in template.volumes.iter().zip(&found) {
         let Some(volume) = volume else {
-            if let Some(id) = table.id.as_ref().filter(|_| !place.is_local()) {
+            if let Some(id) = table.id.as_ref().filter(|_| place.is_cloud()) {
                 return Err(Error::usage(format!("{place} has no volume {id}"))
                     .hint(format!("correct `id` under [volume.{name}], or set `region` to the volume's")));
             }

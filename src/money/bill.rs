@@ -20,7 +20,7 @@ impl Prices {
     pub fn instance_now(&self, entry: &Entry) -> Option<f64> {
         match entry.market {
             Market::Local => Some(0.0),
-            Market::OnDemand => self.on_demand.get(&entry.instance_type).copied(),
+            Market::OnDemand => self.on_demand.get(&entry.product()).copied(),
             Market::Spot => spot::latest(self.history(entry)?),
         }
     }
@@ -32,7 +32,7 @@ impl Prices {
     /// Spot with no cap of its own never costs more than on-demand.
     fn instance_bound(&self, entry: &Entry) -> Option<f64> {
         match entry.market {
-            Market::Spot => entry.cap.or_else(|| self.on_demand.get(&entry.instance_type).copied()),
+            Market::Spot => entry.cap.or_else(|| self.on_demand.get(&entry.product()).copied()),
             _ => self.instance_now(entry),
         }
     }
@@ -45,7 +45,7 @@ impl Prices {
     }
 
     fn history(&self, entry: &Entry) -> Option<&[spot::Change]> {
-        self.spot.get(&(entry.instance_type.clone(), entry.zone.clone())).map(Vec::as_slice)
+        self.spot.get(&(entry.product(), entry.zone.clone())).map(Vec::as_slice)
     }
 }
 
@@ -124,7 +124,7 @@ fn items(entry: &Entry, prices: &Prices, now: i64) -> Vec<Item> {
         bound: price,
         exists,
     };
-    let detail = format!("{} {}", entry.market, entry.instance_type);
+    let detail = format!("{} {}", entry.market, entry.product());
     let mut items = vec![Item {
         spent: runs
             .iter()
@@ -162,6 +162,7 @@ mod tests {
             id: "i-1".into(),
             name: "master".into(),
             instance_type: "g".into(),
+            attached_gpus: None,
             market: Market::Spot,
             zone: "z".into(),
             disk_gib: 100,

@@ -86,7 +86,7 @@ pub async fn reckon(provider: &dyn Provider, record: &Record, coming: f64) -> Re
 
 pub fn unpriced() -> Error {
     Error::failed("a budget cannot be kept, since some of the cluster's prices are unknown")
-        .hint("allow pricing:GetProducts, or use `max_lifetime` instead of `budget`")
+        .hint(format!("allow {}; or use `max_lifetime` instead of `budget`", super::PRICE_ACCESS))
 }
 
 /// Leaves a margin for the shutdown, which is billed too.

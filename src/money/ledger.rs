@@ -16,6 +16,9 @@ pub struct Entry {
     pub id: String,
     pub name: String,
     pub instance_type: String,
+    /// As in `gpus`, where they are priced apart from the type.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attached_gpus: Option<String>,
     pub market: Market,
     pub zone: String,
     pub disk_gib: u32,
@@ -50,6 +53,10 @@ impl Entry {
             id: node.id.clone(),
             name: node.name(),
             instance_type: node.instance_type.clone(),
+            attached_gpus: node
+                .labels
+                .get(labels::ATTACHED_GPUS)
+                .map(|_| format!("{}:{}", node.gpus().model, node.gpus().count)),
             market: node.market,
             zone: node.zone.clone(),
             disk_gib: node.label(labels::DISK).parse().unwrap_or_default(),
@@ -60,6 +67,13 @@ impl Entry {
             runs: vec![(node.launched.unwrap_or(now), None)],
             gone: None,
         }
+    }
+
+    /// What has a price.
+    pub fn product(&self) -> String {
+        self.attached_gpus
+            .iter()
+            .fold(self.instance_type.clone(), |machine, gpus| format!("{machine} with {gpus}"))
     }
 
     pub fn born(&self) -> i64 {
@@ -120,7 +134,7 @@ impl Ledger {
             let seen_until = witness.until.get(&entry.id).copied();
             let end = node.and_then(|node| node.ended).or(seen_until).map_or(now, |end| end.min(now));
             entry.end_run(end);
-            if !matches!(state, Some(NodeState::Stopping | NodeState::Stopped)) {
+            if !matches!(state, Some(NodeState::Stopping | NodeState::Stopped | NodeState::PoweredOff)) {
                 entry.gone = Some(end.max(last_start));
             }
         }

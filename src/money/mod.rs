@@ -10,3 +10,5 @@ pub use self::cut_off::{Cause, CutOff, reckon, unpriced};
 pub use self::ledger::{Entry, Ledger, Witness};
 
 pub const HOURS_A_MONTH: f64 = 730.0;
+/// What the caller must be allowed, for prices to be known.
+pub const PRICE_ACCESS: &str = "pricing:GetProducts on AWS, or the Cloud Billing API on Google Cloud";

@@ -13,6 +13,17 @@ pub struct Change {
     pub price: f64,
 }
 
+/// One type's prices in one zone.
+pub struct Quote {
+    pub instance_type: String,
+    pub gpus: crate::provider::GpuSet,
+    /// It has only a slice of a GPU.
+    pub is_fractional: bool,
+    pub zone: String,
+    pub changes: Vec<Change>,
+    pub on_demand: Option<f64>,
+}
+
 pub fn latest(changes: &[Change]) -> Option<f64> {
     changes.iter().max_by_key(|change| change.second).map(|change| change.price)
 }

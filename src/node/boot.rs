@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::guard::Orders;
 use crate::config::Template;
+use crate::error::{Context, Result};
 use crate::ssh::KeyPair;
 
 /// gcluster's own account. Its home is local, so a dead NFS server locks nobody out.
@@ -45,6 +46,25 @@ impl Boot {
             ],
             login_key: keys[0].to_owned(),
         }
+    }
+
+    /// The commands as lines for a shell.
+    pub fn lines(&self) -> Result<String> {
+        let lines = self.commands.iter().map(|words| shlex::try_join(words.iter().map(String::as_str)));
+        Ok(lines.collect::<Result<Vec<_>, _>>().context("cannot pass the boot script")?.join("\n"))
+    }
+
+    /// For an image that runs a script at each boot, once sshd is up. `instance` tells the node from its image's.
+    pub fn script(&self, instance: &str) -> Result<String> {
+        Ok(format!(
+            "#!/bin/bash\nexport INSTANCE_ID={instance}\n{}\nsystemctl try-reload-or-restart ssh.service || systemctl try-reload-or-restart sshd.service\n",
+            self.lines()?
+        ))
+    }
+
+    /// Beside that script, for an image that also has cloud-init.
+    pub fn cloud_settings(&self) -> String {
+        "#cloud-config\npreserve_hostname: true\nmanage_etc_hosts: false\n".to_owned()
     }
 
     /// JSON is YAML too, and needs no care over quoting.

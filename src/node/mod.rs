@@ -169,6 +169,13 @@ pub fn reboot() -> Script {
     )
 }
 
+pub fn flush() -> Script {
+    script(
+        "findmnt --real --noheadings --list --output TARGET --types nonfs4 | xargs -d '\\n' sync --file-system",
+        QUICK,
+    )
+}
+
 /// A login works before the boot has restored the node's devices and names.
 pub fn await_boot() -> Script {
     script("systemctl start gcluster-boot.service || true", QUICK)

@@ -208,6 +208,6 @@ fn too_dear(offers: &[Offer], limit: f64) -> Error {
         ))
         .hint("raise `max_price` (or --bid), or remove it: spot never costs more than on-demand"),
         None => Error::failed(format!("the on-demand price is unknown, so the limit of ${limit} an hour cannot be kept"))
-            .hint("allow pricing:GetProducts, or remove `max_price`"),
+            .hint(format!("allow {}; or remove `max_price`", money::PRICE_ACCESS)),
     }
 }

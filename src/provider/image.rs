@@ -27,6 +27,11 @@ impl Image {
 
 #[async_trait]
 pub trait Gallery: Send + Sync {
+    /// For rules beyond those that hold everywhere.
+    fn check_name(&self, _name: &str) -> Result<()> {
+        Ok(())
+    }
+
     /// The account's own, or only those that have a label with this key.
     async fn images(&self, label: Option<&str>) -> Result<Vec<Image>>;
 

@@ -31,6 +31,8 @@ pub const BOOT_KEY: &str = "gcluster-boot-key";
 pub const HOST_KEY: &str = "gcluster-host-key";
 pub const GPUS: &str = "gcluster-gpus";
 pub const GPU_MODEL: &str = "gcluster-gpu-model";
+/// The GPUs are rented apart from the instance type.
+pub const ATTACHED_GPUS: &str = "gcluster-attached-gpus";
 pub const STAND_IN: &str = "gcluster-stand-in-gpus";
 /// How many adapters for a fast interconnect the node has.
 pub const FABRIC_CARDS: &str = "gcluster-fabric-cards";

@@ -1,10 +1,13 @@
 //! What gcluster needs from a cloud. The provider is the truth; local files are only a cache.
 
+mod caller;
 pub mod ec2;
+pub mod gcp;
 mod image;
 pub mod labels;
 mod local;
 mod node;
+mod offers;
 mod volume;
 
 use std::collections::BTreeSet;
@@ -20,7 +23,7 @@ use self::labels::Labels;
 pub use self::node::{GpuSet, Market, Node, NodeState};
 pub use self::volume::{Disk, Holder, NewVolume, Store, Volume};
 use crate::config::values::{Port, ProviderKind, Source};
-use crate::config::{Config, Template, unbuilt};
+use crate::config::{Config, Template};
 use crate::error::{Error, Result};
 use crate::money::{Entry, Prices};
 use crate::node::Boot;
@@ -33,23 +36,31 @@ pub struct Place {
     /// Empty for the account's default, until the provider is opened.
     pub region: String,
     pub profile: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
 }
 
 impl Place {
     pub fn local() -> Self {
-        Self { provider: ProviderKind::Local, region: "local".into(), profile: None }
+        Self { provider: ProviderKind::Local, region: "local".into(), profile: None, project: None }
     }
 
     pub fn is_local(&self) -> bool {
         self.provider == ProviderKind::Local
     }
 
+    /// Whether nodes here cost money, and have disks and zones of their own.
+    pub fn is_cloud(&self) -> bool {
+        !self.is_local()
+    }
+
     /// The flags that send a command here.
     pub fn flags(&self) -> String {
-        match (self.is_local(), &self.profile) {
-            (true, _) => "--local".to_owned(),
-            (false, None) => format!("--region {}", self.region),
-            (false, Some(profile)) => format!("--region {} --profile {profile}", self.region),
+        match (self.is_local(), &self.profile, &self.project) {
+            (true, ..) => "--local".to_owned(),
+            (_, Some(profile), _) => format!("--region {} --profile {profile}", self.region),
+            (.., Some(project)) => format!("--region {} --project {project}", self.region),
+            _ => format!("--region {}", self.region),
         }
     }
 }
@@ -64,6 +75,7 @@ impl Display for Place {
         if !self.region.is_empty() {
             write!(f, " {}", self.region)?;
         }
+        self.project.iter().try_for_each(|project| write!(f, " (project {project})"))?;
         self.profile.iter().try_for_each(|profile| write!(f, " (profile {profile})"))
     }
 }
@@ -72,7 +84,7 @@ pub async fn open(place: &Place, config: &Config) -> Result<Arc<dyn Provider>> {
     Ok(match place.provider {
         ProviderKind::Ec2 => Arc::new(ec2::Ec2::open(place).await?),
         ProviderKind::Local => Arc::new(local::Local::new(config)),
-        ProviderKind::Gcp => return Err(unbuilt("Google Cloud")),
+        ProviderKind::Gcp => Arc::new(gcp::Gcp::open(place)?),
     })
 }
 
@@ -169,6 +181,11 @@ pub trait Site: Send + Sync {
 
     /// Tries one rung. Sending the same launch again returns the same nodes.
     async fn launch(&self, launch: &Launch) -> Result<Vec<Node>, LaunchError>;
+
+    /// What this rung would ask of the provider, and the name under which a dry run shows that.
+    fn preview(&self, _cluster: &str, _offer: &Offer) -> Option<(&'static str, serde_json::Value)> {
+        None
+    }
 
     /// Says whether these launches would be allowed, and changes nothing.
     async fn diagnose(&self, _launches: &[Launch]) -> Vec<Finding> {

@@ -15,6 +15,8 @@ pub enum NodeState {
     Running,
     Stopping,
     Stopped,
+    /// A worker that has ended, but whose disk the provider keeps until it is terminated.
+    PoweredOff,
     Ending,
     Gone,
 }
@@ -34,6 +36,7 @@ impl Display for NodeState {
             Self::Running => "running",
             Self::Stopping => "stopping",
             Self::Stopped => "stopped",
+            Self::PoweredOff => "powered-off",
             Self::Ending => "shutting-down",
             Self::Gone => "terminated",
         })
@@ -121,7 +124,12 @@ impl Node {
 
     /// Neither gone nor going.
     pub fn is_alive(&self) -> bool {
-        !matches!(self.state, NodeState::Ending | NodeState::Gone)
+        !matches!(self.state, NodeState::PoweredOff | NodeState::Ending | NodeState::Gone)
+    }
+
+    /// It bills until someone terminates it.
+    pub fn stands(&self) -> bool {
+        self.is_alive() || self.state == NodeState::PoweredOff
     }
 
     /// What brings this node's cluster up again.
@@ -144,7 +152,9 @@ impl Node {
 
     /// An image's builder never does.
     pub fn may_hold_files(&self) -> bool {
-        self.was_checked() && self.label(labels::TEMPLATE) != labels::BUILDER
+        self.was_checked()
+            && self.state != NodeState::PoweredOff
+            && self.label(labels::TEMPLATE) != labels::BUILDER
     }
 
     pub fn gpus(&self) -> GpuSet {

@@ -17,6 +17,11 @@ impl HostKey {
         Some(Self(bytes.try_into().ok()?))
     }
 
+    /// As the second word of an OpenSSH public key.
+    pub fn from_base64(text: &str) -> Option<Self> {
+        Some(Self(PublicKey::from_openssh(&format!("ssh-ed25519 {text}")).ok()?.key_data().ed25519()?.0))
+    }
+
     pub fn to_label(self) -> String {
         BASE32_NOPAD.encode(&self.0).to_lowercase()
     }

@@ -31,6 +31,11 @@ pub fn managed_key() -> Result<PathBuf> {
     Ok(xdg()?.data_dir().join("gcluster/id_ed25519"))
 }
 
+/// For what can be fetched again.
+pub fn cache_file(name: &str) -> Option<PathBuf> {
+    Some(xdg().ok()?.cache_dir().join("gcluster").join(name))
+}
+
 /// Tells this machine's firewall rules from other machines'. It is made on first use.
 pub fn machine_id() -> String {
     let stored = || {

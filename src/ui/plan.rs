@@ -80,10 +80,7 @@ impl Plan<'_> {
             .flat_map(|(gap, _)| self.ladder.rungs(gap.pool))
             .any(|offer| offer.price.is_none())
         {
-            lines.push(
-                "On-demand prices are unknown, since the Pricing API (pricing:GetProducts) gave none."
-                    .to_owned(),
-            );
+            lines.push(format!("Some prices are unknown. They need {}.", crate::money::PRICE_ACCESS));
         }
         if !place.is_local() {
             lines.push("Disks, public addresses and traffic are extra.".to_owned());
@@ -95,7 +92,7 @@ impl Plan<'_> {
         lines.join("\n")
     }
 
-    pub fn to_json(&self) -> Value {
+    pub fn to_json(&self, preview: impl Fn(&Offer) -> Option<(&'static str, Value)>) -> Value {
         let rung = |offer: &Offer| {
             json!({
                 "instance_type": offer.instance_type,
@@ -110,6 +107,7 @@ impl Plan<'_> {
             let mut value = rung(offer);
             value["nodes"] = gap.numbers().map(names::node).collect();
             value["ladder"] = self.ladder.rungs(gap.pool).iter().map(rung).collect();
+            preview(offer).into_iter().for_each(|(name, request)| value[name] = request);
             value
         };
         json!({

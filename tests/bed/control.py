@@ -92,7 +92,14 @@ class Control:
 
     def reclaim(self, id: str) -> None:
         with self.world.lock:
-            self.world.reclaim(next(instance for instance in self.world.instances() if instance.id == id))
+            if id in self.world.project.instances:
+                self.world.project.instances[id].preempt()
+            else:
+                self.world.reclaim(next(instance for instance in self.world.instances() if instance.id == id))
+
+    def gce(self, kind: str) -> list[Json]:
+        """The Google project's `firewalls`, `instanceTemplates`, `disks` or `images`."""
+        return list(self.world.project.things[kind].values())
 
     def instances(self) -> list[Json]:
         with self.world.lock:
@@ -105,7 +112,7 @@ class Control:
                     "sshd_starts": len(self.world.nodes[it.id].read("sshd-up").split()),
                 }
                 for it in self.world.instances()
-            ]  # fmt: skip
+            ] + [it.summary() for it in self.world.project.instances.values()]  # fmt: skip
 
     def leaks(self) -> list[str]:
         """All that the account has and did not have at first."""
@@ -118,4 +125,4 @@ class Control:
             for ec2 in self.world.backends.values():
                 found += [*ec2.key_pairs, *ec2.volumes, *ec2.enis, *ec2.launch_templates]
                 found += [it.id for it in [*ec2.amis.values(), *ec2.snapshots.values()] if it.owner_id == DEFAULT_ACCOUNT_ID]
-            return found
+            return found + self.world.project.leaks()

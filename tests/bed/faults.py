@@ -26,6 +26,12 @@ KNOWN: dict[str, dict[str, Any]] = {
     "slow-shutdown": {"seconds": 3.0},
     # A volume stays attached to its terminated instance.
     "stuck-volumes": {},
+    # Google's alone: an organisation forces OS Login; a launch is done but has failed, or takes its time;
+    # the guest attributes name a host key that is not the node's.
+    "os-login": {},
+    "failed-operation": {"code": "INTERNAL_ERROR"},
+    "slow-launch": {"seconds": 3.0},
+    "wrong-guest-key": {},
     # Nodes count from 1 in launch order; 0 is every node.
     "missing-gpu": {"node": 1},
     "die-pending": {"node": 1},
@@ -63,7 +69,7 @@ class Fault:
 
 
 def is_write(action: str) -> bool:
-    return not action.startswith(("Describe", "Get", "List"))
+    return not action.rpartition(".")[2].lower().startswith(("describe", "get", "list", "aggregatedlist", "wait"))
 
 
 def make(name: str, **options: Any) -> Fault:

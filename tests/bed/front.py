@@ -7,6 +7,7 @@ import socketserver
 import sys
 import threading
 import time
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ import iam
 import metadata
 import services
 from faults import Fault, is_write
+from gce import api, discovery
 from net import ROUTER
 from sandbox import hurry
 from world import Json, World
@@ -50,9 +52,12 @@ class Handler(BaseHTTPRequestHandler):
         """The access key, the region and the service."""
         return re.search(r"Credential=([^/]+)/\d+/([\w-]+)/([\w-]+)/", self.headers.get("Authorization", ""))
 
-    def serve_node(self) -> bool:
-        """Answers, if the request is for the metadata service or S3."""
+    def serve_other(self) -> bool:
+        """Answers, if the request is for the metadata service, S3 or Google."""
         url, signer = urlsplit(self.path), self.signer()
+        if url.path.startswith(("/compute/", "/v1/services/", "/token")):
+            self.serve_google(url.path, dict(parse_qsl(url.query)))
+            return True
         if url.path.startswith("/latest/"):
             status, text = metadata.answer(self.world, self.command, url.path, self.headers, self.client_address[0])
             body, headers = text.encode(), [("x-aws-ec2-metadata-token-ttl-seconds", "60")]
@@ -67,6 +72,31 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(b"" if self.command == "HEAD" else body)
         return True
 
+    def serve_google(self, path: str, query: Json) -> None:
+        text = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
+        if len(text) < length:
+            raise ConnectionError("the client died in mid-request")
+        if path == "/token":
+            grant = {"access_token": api.TOKEN, "token_type": "Bearer", "expires_in": 3600}
+            status, reply = (400, {"error": "invalid_grant"}) if b"revoked" in text else (200, grant)
+            self.send_head(status, len(text := json.dumps(reply).encode()))
+            self.wfile.write(text)
+            return
+        method, given = discovery.route(self.command, path)
+        action, given, body = method["id"].partition(".")[2], given | query, json.loads(text or "{}")
+        self.world.errors += [f"{action}: {fault}" for fault in discovery.faults(method, given, body)]
+        # The real wait also returns before the end, after two minutes.
+        deadline = time.time() + 1
+        while given.get("operation") in self.world.project.pending and time.time() < deadline:
+            time.sleep(0.02)
+
+        def answer() -> services.Reply:
+            if self.headers.get("Authorization") != f"Bearer {api.TOKEN}":
+                return api.refusal(401, "authError", "Invalid Credentials")
+            return api.answer(self.world.project, action, given, body)
+
+        self.exchange({"action": action, "key": "google", "service": "google", "request": given | {"body": body}}, answer)
+
     def s3(self, key: str, path: str, query: str) -> tuple[int, bytes, list[tuple[str, str]]]:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = dict(parse_qsl(query)) | {"path": unquote(path), "method": self.command}
@@ -78,12 +108,12 @@ class Handler(BaseHTTPRequestHandler):
         return reply.status_code, reply.get_data(), list(reply.headers.items())
 
     def do_PUT(self) -> None:
-        self.serve_node()
+        self.serve_other()
 
     do_DELETE = do_PUT
 
     def do_HEAD(self) -> None:
-        if self.serve_node():
+        if self.serve_other():
             return
         self.send_head(200 if self.content(urlsplit(self.path).path) else 404, 0)
 
@@ -96,7 +126,7 @@ class Handler(BaseHTTPRequestHandler):
         return self.world.files.get(path)
 
     def do_GET(self) -> None:
-        if self.serve_node():
+        if self.serve_other():
             return
         path = urlsplit(self.path).path
         self.world.calls.append({"action": f"Get {path}", "from": self.client_address[0]})
@@ -117,7 +147,7 @@ class Handler(BaseHTTPRequestHandler):
                 self.send_head(404, 0)
 
     def do_POST(self) -> None:
-        if self.serve_node():
+        if self.serve_other():
             return
         body = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
         scope = self.signer()
@@ -129,21 +159,30 @@ class Handler(BaseHTTPRequestHandler):
             request = dict(parse_qsl(body.decode(), keep_blank_values=True))
             action = request["Action"]
         call = {"action": action, "key": scope[1], "region": scope[2], "service": scope[3], "request": request}
+        self.exchange(call, lambda: self.answer(call, body))
+
+    def exchange(self, call: Json, answer: Callable[[], services.Reply]) -> None:
+        """Sends the answer, through the faults on the wire."""
+        action, key = call["action"], call["key"]
         with self.world.lock:
-            hits = [fault for fault in self.world.faults if scope[1] != ADMIN and fault.hits(action, scope[1])]
+            hits = [fault for fault in self.world.faults if key != ADMIN and fault.hits(action, key)]
         faults = {(fault.name, fault.options.get("after", True)): fault for fault in hits}
 
         self.hold(faults.get(("hold", False)))
         with self.world.lock:
             refused = faults.get(("error", False))
-            status, reply = self.refuse(call, refused) if refused else self.answer(call, body)
+            try:
+                status, reply = self.refuse(call, refused) if refused else answer()
+            except Exception as error:
+                self.world.errors.append(f"{action} is not emulated: {error!r}")
+                status, reply = services.refusal(call["service"], "BedUnsupported", "The bed could not answer.")
             if failed := faults.get(("error", True)):
                 status, reply = self.refuse(call, failed)
             found = re.search(rb'<Code>(.*?)<|"__type": ?"(.*?)"', reply) if status >= 400 else None
             call["error"] = found and (found[1] or found[2]).decode()
             if is_write(action):
                 self.world.sync()
-            if scope[1] != ADMIN:
+            if key != ADMIN:
                 self.world.calls.append(call)
         self.hold(faults.get(("hold", True)))
         if ("lost-reply", True) in faults:
@@ -159,20 +198,18 @@ class Handler(BaseHTTPRequestHandler):
             released.wait()
 
     def refuse(self, call: Json, fault: Fault) -> services.Reply:
+        if call["service"] == "google":
+            return api.refusal(api.REASONS.get(fault["code"], 400), fault["code"], "The test injected this failure.")
         return services.refusal(call["service"], fault["code"], "The test injected this failure.")
 
     def answer(self, call: Json, body: bytes) -> services.Reply:
-        try:
-            if call["key"] != ADMIN and (denial := iam.denial(self.world, call)):
-                code = "UnauthorizedOperation" if call["service"] == "ec2" else "AccessDeniedException"
-                return services.refusal(call["service"], code, denial)
-            if reply := services.answer(self.world, call["service"], call["region"], call["key"], call["request"]):
-                return reply
-            response = self.moto.post(self.path, headers=list(self.headers.items()), data=body)
-            return response.status_code, response.get_data()
-        except Exception as error:
-            self.world.errors.append(f"{call['action']} is not emulated: {error!r}")
-            return services.refusal(call["service"], "BedUnsupported", "The bed could not answer.")
+        if call["key"] != ADMIN and (denial := iam.denial(self.world, call)):
+            code = "UnauthorizedOperation" if call["service"] == "ec2" else "AccessDeniedException"
+            return services.refusal(call["service"], code, denial)
+        if reply := services.answer(self.world, call["service"], call["region"], call["key"], call["request"]):
+            return reply
+        response = self.moto.post(self.path, headers=list(self.headers.items()), data=body)
+        return response.status_code, response.get_data()
 
 
 class Server(socketserver.ThreadingTCPServer):

@@ -78,4 +78,6 @@ class Images:
 
     def get_console_output(self) -> ActionResult:
         name = self.ec2_backend.get_instance(self.params["InstanceId"]).id
-        return ActionResult({"InstanceId": name, "Output": base64.b64encode(self.world.nodes[name].read("console.log").encode()).decode()})
+        return ActionResult(
+            {"InstanceId": name, "Output": base64.b64encode(self.world.nodes[name].read("console.log").encode()).decode()}
+        )

@@ -20,7 +20,7 @@ BOOT = Path(__file__).with_name("node-boot")
 @dataclass
 class Boot:
     instance_id: str
-    user_data: bytes
+    user_data: bytes | None  # None for an image without cloud-init
     scripts: list[str]
     vpc: Path
     private: str  # with its prefix length
@@ -53,7 +53,9 @@ class Node:
         self.starter.start()
 
     def command(self, boot: Boot) -> list[str | Path]:
-        script = userdata.interpret(boot.user_data, f"ip-{self.number}", boot.instance_id, self.boots == 1)
+        script = []
+        if boot.user_data is not None:
+            script = userdata.interpret(boot.user_data, f"ip-{self.number}", boot.instance_id, self.boots == 1)
         self.plugged = len(boot.disks)
         script += [disk.plug_script(f"nvme{index}n1") for index, disk in enumerate(boot.disks, 1)]
         if boot.disks:

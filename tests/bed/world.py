@@ -18,6 +18,7 @@ import catalog
 import sandbox
 from disks import Disk
 from faults import Fault
+from gce.project import Project
 from net import CLIENT, Network
 from node import Boot, Node
 
@@ -51,6 +52,7 @@ class World:
         self.released = threading.Event()
         self.files: dict[str, Json] = {"/address": {"text": f"{CLIENT}\n"}}
         self.policy: Json | None = None
+        self.project = Project(self)
 
     def fault(self, name: str, **facts: object) -> Fault | None:
         return next((fault for fault in self.faults if fault.matches(name, **facts)), None)
@@ -119,6 +121,7 @@ class World:
 
     def sync(self) -> None:
         """moto changes state at once; this gives each change its time, and acts on it. Hold the lock."""
+        self.project.sync()
         routes: dict[str, str | None] = {}
         to_boot = []
         for instance in self.instances():

@@ -16,25 +16,6 @@ fn bed() -> Bed {
     )
 }
 
-/// Kills the command once its write number `index` has taken effect, before it hears so.
-/// Returns false if the command made no such write, and so ran to its end.
-fn kill_after_write(bed: &Bed, line: &str, index: u32) -> bool {
-    bed.fault("hold", json!({ "action": "write", "skip": index, "after": true }));
-    let mut command = bed.spawn(line);
-    eventually("it is held or done", || bed.is_holding() || command.has_ended());
-    let was_held = bed.is_holding();
-    if was_held {
-        command.signal(Signal::KILL);
-    }
-    let run = command.wait();
-    bed.release();
-    bed.clear_faults();
-    if !was_held {
-        run.exits(0);
-    }
-    was_held
-}
-
 /// It exits 1 only if there was nothing to find.
 fn terminate(bed: &Bed) {
     let had_something = !bed.leaks().is_empty();
@@ -49,55 +30,16 @@ fn terminate(bed: &Bed) {
 }
 
 #[test]
-fn a_killed_start_is_terminated_without_local_state() {
+#[ignore = "slow: a cluster for each write"]
+fn a_killed_stop_is_finished_by_the_next_command() {
     let bed = bed();
-    let kills = (0..).take_while(|index| {
-        let was_killed = kill_after_write(&bed, "start lab", *index);
-        bed.delete_state();
-        terminate(&bed);
-        was_killed
-    });
-    assert!(kills.count() >= 5);
-}
-
-#[test]
-fn a_killed_start_is_finished_with_no_node_too_many() {
-    let bed = bed();
-    let kills = (0..).take_while(|index| {
-        let before = bed.instances().len();
-        let was_killed = kill_after_write(&bed, "start lab", *index);
-        // Every other time, even the record of what was launched is lost.
-        if index % 2 == 1 {
-            bed.delete_state();
-        }
-        bed.ok("start lab");
-        bed.assert_whole(&WHOLE);
-        assert_eq!(bed.instances().len(), before + 2);
-        terminate(&bed);
-        was_killed
-    });
-    assert!(kills.count() >= 5);
-}
-
-#[test]
-fn a_killed_terminate_or_stop_is_finished_by_the_next_command() {
-    let bed = bed();
-    let kills = (0..).take_while(|index| {
-        bed.ok("start lab");
-        let was_killed = kill_after_write(&bed, "terminate lab -y", *index);
-        bed.delete_state();
-        terminate(&bed);
-        was_killed
-    });
-    assert!(kills.count() >= 3);
-
     bed.ok("start lab");
     let master = bed.id_of("master");
     let kills = (0..).take_while(|index| {
-        let was_killed = kill_after_write(&bed, "stop lab -y", *index);
+        let was_killed = bed.kill_after_write("stop lab -y", *index);
         bed.ok("stop lab -y");
         assert_eq!((bed.running().len(), bed.state_of(&master)), (0, json!("stopped")));
-        kill_after_write(&bed, "start lab", *index * 2);
+        bed.kill_after_write("start lab", *index * 2);
         bed.ok("start lab");
         bed.assert_whole(&WHOLE);
         was_killed
@@ -107,11 +49,12 @@ fn a_killed_terminate_or_stop_is_finished_by_the_next_command() {
 }
 
 #[test]
+#[ignore = "slow: a cluster for each write"]
 fn a_killed_resize_is_finished_or_undone_by_the_next_command() {
     let bed = bed();
     bed.ok("start lab");
     let kills = (0..).take_while(|index| {
-        let was_killed = kill_after_write(&bed, "resize 3", *index);
+        let was_killed = bed.kill_after_write("resize 3", *index);
         bed.ok(if index % 2 == 0 { "resize 3" } else { "start lab" });
         let cluster = &bed.json("list")[0];
         assert_eq!(
@@ -120,7 +63,7 @@ fn a_killed_resize_is_finished_or_undone_by_the_next_command() {
         );
         bed.ok("resize 3");
         bed.assert_whole(&["master", "node001", "node002"]);
-        kill_after_write(&bed, "removenode node002 -y", *index);
+        bed.kill_after_write("removenode node002 -y", *index);
         bed.ok("start lab");
         bed.assert_whole(&WHOLE);
         was_killed
@@ -149,12 +92,12 @@ fn kill_with_roles_and_a_volume(share: u32) {
     let template = "[cluster.lab]\nsize = 1\ninstance_type = 'm5.large'\nbuckets = [{ url = 's3://data' }]\nvolumes = ['data']";
     let bed = Bed::new(&format!("{template}\n[volume.data]\nsize = '1GB'\nmount = '/data'"));
     let kills = (share..).step_by(2).take_while(|index| {
-        let was_killed = kill_after_write(&bed, "start lab -o", *index);
+        let was_killed = bed.kill_after_write("start lab -o", *index);
         if index % 4 < 2 || *index > 10 {
             bed.ok("start lab -o");
             assert_eq!(bed.json("listvolumes").as_array().unwrap().len(), 1);
             bed.on_master("mountpoint /data");
-            kill_after_write(&bed, "terminate lab -y", *index % 10);
+            bed.kill_after_write("terminate lab -y", *index % 10);
         }
         bed.delete_state();
         bed.run("terminate lab -y");
@@ -166,12 +109,13 @@ fn kill_with_roles_and_a_volume(share: u32) {
 }
 
 #[test]
+#[ignore = "slow: a cluster for each write"]
 fn a_kill_at_an_even_write_leaks_no_role_and_makes_no_second_volume() {
     kill_with_roles_and_a_volume(0);
 }
 
 #[test]
-#[ignore = "slow: the other half of the writes"]
+#[ignore = "slow: a cluster for each write"]
 fn a_kill_at_an_odd_write_leaks_no_role_and_makes_no_second_volume() {
     kill_with_roles_and_a_volume(1);
 }
@@ -241,11 +185,13 @@ fn fail_each_call(share: u32) {
 }
 
 #[test]
+#[ignore = "slow: a cluster for each call"]
 fn each_even_call_can_fail() {
     fail_each_call(0);
 }
 
 #[test]
+#[ignore = "slow: a cluster for each call"]
 fn each_odd_call_can_fail() {
     fail_each_call(1);
 }

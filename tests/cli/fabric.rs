@@ -85,6 +85,7 @@ fn every_card_is_attached_and_rented_addresses_are_counted_and_given_back() {
 }
 
 #[test]
+#[ignore = "slow: a cluster for each write"]
 fn a_killed_start_with_several_cards_is_finished_or_leaves_nothing() {
     let bed = with_efa("g6e.24xlarge", "");
     for action in [

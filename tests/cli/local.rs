@@ -2,12 +2,6 @@
 
 use crate::harness::*;
 
-/// Puts a `docker` first on the PATH that runs `prelude`, then the real one.
-fn wrap_docker(user: &mut User, prelude: &str) {
-    let path = user.variables["PATH"].clone();
-    user.add_program("docker", &format!("{prelude}\nPATH='{path}' exec docker \"$@\""));
-}
-
 #[test]
 fn the_demo_installs_mpi_runs_it_and_leaves_nothing() {
     let user = DockerUser::new("");
@@ -92,7 +86,7 @@ fn the_base_image_is_pulled_only_if_it_is_absent() {
     let mut user = DockerUser::new(
         "[local]\nbase_image = 'absent.invalid/base'\n[cluster.lab]\nprovider = 'local'\nsize = 1",
     );
-    wrap_docker(&mut user, "[[ $1 != pull ]] || { echo \"$*\" >>~/pulls; echo 'no registry' >&2; exit 1; }");
+    user.wrap_docker("[[ $1 != pull ]] || { echo \"$*\" >>~/pulls; echo 'no registry' >&2; exit 1; }");
     user.ok(&format!("start {}", user.name));
     user.ok("terminate -y");
     assert!(!user.path("pulls").exists());
@@ -107,7 +101,7 @@ fn real_gpus_are_handed_out_where_docker_has_them() {
     let mut user = DockerUser::new("[cluster.lab]\nprovider = 'local'\nsize = 3\ngpus = 'L4:1'");
     let prelude = r#"[[ $1 != info ]] || exec echo '{"nvidia": {}}'
         [[ $1 != run ]] || { printf '%s\n' "$@" | grep -e ^--gpus >>~/asked; exit 1; }"#;
-    wrap_docker(&mut user, prelude);
+    user.wrap_docker(prelude);
     user.add_program("nvidia-smi", "printf 'NVIDIA RTX 4090\\nNVIDIA RTX 4090\\n'");
     let run = user.fails(&format!("start {}", user.name), 1, &["1 x RTX 4090", "this machine's 2 GPUs"]);
     assert!(!run.stderr.contains("stand-in"));

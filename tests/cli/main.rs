@@ -1,10 +1,11 @@
-//! Drives the real binary: alone, against Docker, and against the pretend AWS in `tests/bed`.
+//! Drives the real binary: alone, against Docker, and against the pretend clouds in `tests/bed`.
 //! Run it with `scripts/test`, which makes what it needs. `#[ignore]` marks the `--full` tiers.
 
 mod access;
 mod account;
 mod buckets;
 mod config;
+mod contract;
 mod crashes;
 mod distributions;
 mod doctor;
@@ -12,6 +13,7 @@ mod fabric;
 mod failures;
 mod files;
 mod finding;
+mod gcp;
 mod guard;
 mod harness;
 mod heal;

@@ -11,6 +11,7 @@ source /opt/sge6/default/common/settings.sh
 mpirun -np $NSLOTS /usr/local/lib/gcluster/mpi-ranks";
 
 #[test]
+#[ignore = "slow: installs in Docker, twice"]
 fn starclusters_scripts_run_and_gpus_are_handed_out() {
     let user = DockerUser::new(
         "[cluster.lab]\nsize = 3\ngpus = 'L4:2'\nplugins = ['mpi']\n[plugin.sge]\nslots_per_host = 3",

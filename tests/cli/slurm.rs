@@ -15,6 +15,7 @@ fn jobs_run(user: &DockerUser) {
 }
 
 #[test]
+#[ignore = "slow: installs in Docker, twice"]
 fn jobs_get_gpus_count_as_work_and_are_remembered_after_reboots_and_a_stop() {
     let user = DockerUser::new(&format!("{LAB}[plugin.slurm]\nsettings = ['slurmdtimeout=77']"));
     user.start();

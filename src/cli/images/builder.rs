@@ -50,6 +50,7 @@ impl<'a> Builder<'a> {
         provider: &'a dyn Provider,
         wanted: Image,
     ) -> Result<Self> {
+        provider.gallery().check_name(&wanted.name)?;
         let (owner, images) = tokio::try_join!(provider.owner(), provider.gallery().images(None))?;
         let cluster =
             format!("image-{}", HEXLOWER.encode(&Sha256::digest(format!("{owner} {}", wanted.name))[..5]));

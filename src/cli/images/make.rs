@@ -73,6 +73,8 @@ pub async fn copy(globals: &Globals, args: CopyArgs) -> Result<()> {
         let like = Template {
             security_groups: Vec::new(),
             instance_profile: None,
+            service_account: None,
+            scopes: Vec::new(),
             ebs_optimized: None,
             zone: None,
             ..record.template.clone()
@@ -139,7 +141,9 @@ pub async fn bake(globals: &Globals, args: BakeArgs) -> Result<()> {
         return report(globals, image, place, json!({ "is_new": false }), &note);
     }
     let wanted = Image {
-        name: args.name.unwrap_or_else(|| format!("{}-{}", labels::fit(&name), &recipe[..8])),
+        name: args
+            .name
+            .unwrap_or_else(|| format!("{}-{}", labels::fit(&name).replace('_', "-"), &recipe[..8])),
         description: plugins
             .iter()
             .filter(|it| it.install_hash().is_some())

@@ -158,7 +158,8 @@ impl Attempt<'_> {
         };
         site.survey().warnings(plugins).iter().filter(|_| !args.is_builder).for_each(ui::warn);
         if args.dry_run {
-            return if globals.json { ui::json(&plan.to_json()) } else { ui::result(plan.to_text()) };
+            let preview = |offer: &_| site.preview(name, offer);
+            return if globals.json { ui::json(&plan.to_json(preview)) } else { ui::result(plan.to_text()) };
         }
         stopwatch.lap("prepare");
         match self.doubts(&plan, cut_off.is_some(), is_new, others) {

@@ -107,7 +107,7 @@ async fn places(globals: &Globals, config: &Config, wanted: &Record) -> Result<V
         return Ok(vec![wanted.place.clone()]);
     }
     let mut places: Vec<Place> =
-        template.region.iter().map(|region| globals.ec2_place(config, Some(region))).collect();
+        template.region.iter().map(|region| globals.place_in(config, region)).collect();
     let search = Search::run(&places, config, Query { name: Some(&wanted.name), ..Query::default() }).await;
     if let Some(found) = search.found.iter().find(|found| found.cluster.is_alive()) {
         return Ok(vec![found.cluster.place.clone()]);
@@ -132,7 +132,7 @@ async fn beside_volumes(
     }
     let listed = Lineage::of(config, &wanted.template_name)?.resolve(&Default::default()).map(|it| it.region);
     let mut others: Vec<Place> =
-        listed.iter().flatten().map(|region| globals.ec2_place(config, Some(region))).collect();
+        listed.iter().flatten().map(|region| globals.place_in(config, region)).collect();
     others.retain(|place| !places.contains(place));
     if places.len() + others.len() == 1 {
         return Ok(places);

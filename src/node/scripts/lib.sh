@@ -69,8 +69,8 @@ gcluster_start() {
     if [[ ${gcluster_changed-} ]]; then systemctl restart "$1"; else systemctl start "$1"; fi
 }
 
-# Whether there is a metadata service of this node's own to ask.
-gcluster_is_on_ec2() {
+# Whether this node has a service of its own that gives credentials for S3, and spot notices.
+gcluster_has_metadata_service() {
     gcluster_can_mount && grep -qsiE '^(amazon ec2|ec2)' /sys/devices/virtual/dmi/id/sys_vendor /sys/hypervisor/uuid
 }
 

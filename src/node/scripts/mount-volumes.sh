@@ -10,13 +10,14 @@ LONGEST_SCAN=$((100 << 30))
 
 refuse() { gcluster_fail "the volume $name $1; nothing on it was changed" "${@:2}"; }
 
-# NVMe disks are numbered in any order. Only an older instance keeps the name that was asked for.
+# NVMe disks are numbered in any order. Failing a serial, the provider has said where the disk will be.
 find_disk() {
     local file
     for file in /sys/block/*/device/serial; do
         [[ $(tr -d ' -' <"$file") != "$serial" ]] || { file=${file%/device/serial} && echo "/dev/${file##*/}" && return; }
     done
-    [[ -b ${device/sd/xvd} ]] && echo "${device/sd/xvd}"
+    device=${device/#\/dev\/sd//dev/xvd}
+    [[ -b $device ]] && realpath "$device"
 }
 is_there() { [[ -b $(find_disk) ]]; }
 

@@ -79,7 +79,7 @@ END
 }
 
 await_spot_notice() {
-    { $GCLUSTER_IS_SPOT && gcluster_is_on_ec2; } || return 0
+    { $GCLUSTER_IS_SPOT && gcluster_has_metadata_service; } || return 0
     command -v curl >/dev/null || gcluster_install curl
     gcluster_write /etc/systemd/system/gcluster-notice.service <<END
 [Unit]

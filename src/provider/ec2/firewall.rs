@@ -6,9 +6,10 @@ use tokio::time::{Duration, Instant, sleep};
 
 use super::errors::code;
 use super::inventory::of_cluster;
-use super::{CONSISTENCY_LAG, Ec2, caller, filter, labels_of, once_visible, tag_specification};
+use super::{CONSISTENCY_LAG, Ec2, filter, labels_of, once_visible, tag_specification};
 use crate::config::values::{GroupId, Port, Protocol, Source};
 use crate::error::{Error, Result};
+use crate::provider::caller;
 use crate::provider::labels::{self, Labels};
 use crate::state;
 
@@ -200,16 +201,9 @@ impl Ec2 {
             wanted.extend(stale.iter().filter_map(|rule| Some(Rule { from: caller?, ..(*rule).clone() })));
             let added = self.authorize(id, None, &wanted, &existing).await?;
             self.revoke(id, &stale).await?;
-            news = match (caller, stale.first()) {
-                (Some(now), Some(old)) => Some(format!(
-                    "Your address has changed: {cluster} now admits {now}, and no longer {}.",
-                    old.from
-                )),
-                (Some(now), None) if added => {
-                    Some(format!("{cluster} now admits this machine's address, {now}."))
-                }
-                _ => news,
-            };
+            news = caller
+                .and_then(|now| caller::news(cluster, now, stale.first().map(|old| old.from), added))
+                .or(news);
         }
         Ok(news)
     }

@@ -2,7 +2,6 @@
 
 mod account;
 mod addresses;
-mod caller;
 mod catalog;
 mod clock;
 mod diagnose;
@@ -30,7 +29,6 @@ use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
 use tokio::time::{Instant, sleep};
 
-pub use self::catalog::MachineType;
 pub use self::images::is_alias;
 pub use self::policy::{iam_policy, image_policy, role_policy};
 pub use self::roles::Role;

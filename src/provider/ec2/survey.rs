@@ -1,7 +1,7 @@
 //! The free checks before a launch, which end in a list of offers.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
 use futures::future::try_join_all;
 use ipnet::IpNet;
@@ -13,23 +13,18 @@ use super::launch::Terms;
 use super::network::Network;
 use super::prices::ADDRESS_PRICE;
 use super::quota::Quota;
-use super::{Ec2, caller, fabric};
-use crate::config::values::{Gpus, MarketChoice, Source};
+use super::{Ec2, fabric};
+use crate::config::values::{Gpus, MarketChoice};
 use crate::config::{Machines, Pool, Template};
 use crate::error::{Error, Result};
 use crate::money::Prices;
 use crate::money::spot;
 use crate::provider::labels::Labels;
-use crate::provider::{Market, Offer, Platform, Resource, Survey};
+use crate::provider::offers::{DEFAULT_DISK_GIB, Made, shortlist};
+use crate::provider::{Market, Offer, Platform, Survey, caller};
 
-/// How many types gcluster tries when it chooses them itself.
-const SHORTLIST: usize = 3;
-/// A chosen type costs at most this many times the cheapest.
-const WIDEST_SPREAD: f64 = 2.0;
 /// Under a budget, spot is capped at this many times today's price.
 const SPOT_HEADROOM: f64 = 1.25;
-/// Stock images come with 8, which is too small for CUDA.
-const DEFAULT_DISK_GIB: u32 = 100;
 
 pub struct Ec2Site {
     pub ec2: Ec2,
@@ -41,28 +36,6 @@ pub struct Ec2Site {
     /// For what the nodes share.
     pub labels: OnceLock<Labels>,
     pub made: Made,
-}
-
-/// What a listing may not show yet.
-#[derive(Default)]
-pub struct Made(Mutex<Vec<Resource>>);
-
-impl Made {
-    fn change<T>(&self, change: impl FnOnce(&mut Vec<Resource>) -> T) -> T {
-        change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-
-    pub fn add(&self, resource: Resource) {
-        self.change(|made| made.push(resource));
-    }
-
-    pub fn forget(&self, id: &str) {
-        self.change(|made| made.retain(|resource| resource.id != id));
-    }
-
-    pub fn list(&self) -> Vec<Resource> {
-        self.change(|made| made.clone())
-    }
 }
 
 struct PoolFacts {
@@ -81,7 +54,7 @@ impl Ec2Site {
         let (mut types, network, caller) = tokio::try_join!(
             try_join_all(pools.iter().map(|pool| ec2.candidates(&pool.machines))),
             ec2.network(template),
-            caller_if_needed(template),
+            caller::address_for(template),
         )?;
         if let Some((master, workers)) = types.split_last_mut()
             && !workers.is_empty()
@@ -113,7 +86,11 @@ impl Ec2Site {
             }
             if pool.machines.instance_type.is_empty() {
                 shortlist(&mut types, |machine| {
-                    shelf[&machine.name].values().flatten().copied().reduce(f64::min)
+                    (
+                        shelf[&machine.name].values().flatten().copied().reduce(f64::min),
+                        machine.vcpus,
+                        machine.name.clone(),
+                    )
                 });
             }
             facts.push(PoolFacts { pool, types, image, with_efa });
@@ -148,19 +125,8 @@ impl Ec2Site {
             ));
         }
         let (group, labels, made) = (OnceLock::new(), OnceLock::new(), Made::default());
-        let mut site = Self { ec2, template: template.clone(), survey, network, caller, group, labels, made };
-        let admitted: Vec<String> =
-            site.networks(&template.ssh_from).iter().map(ToString::to_string).collect();
-        site.survey.notes.push(format!("SSH is open to {}.", admitted.join(", ")));
-        Ok(site)
-    }
-
-    fn networks(&self, sources: &[Source]) -> Vec<IpNet> {
-        let network = |source: &Source| match source {
-            Source::Auto => self.caller,
-            Source::Network(network) => Some(*network),
-        };
-        sources.iter().filter_map(network).collect()
+        survey.notes.push(caller::describe(&template.ssh_from, caller));
+        Ok(Self { ec2, template: template.clone(), survey, network, caller, group, labels, made })
     }
 }
 
@@ -173,20 +139,6 @@ fn type_names<'a>(types: impl IntoIterator<Item = &'a MachineType>) -> Vec<Strin
     names.into_iter().collect()
 }
 
-async fn caller_if_needed(template: &Template) -> Result<Option<IpNet>> {
-    let for_ssh = template.ssh_from.contains(&Source::Auto);
-    if for_ssh && !template.public_ip {
-        return Err(Error::usage(
-            "without public addresses, gcluster cannot tell where your connections come from",
-        )
-        .hint("set `ssh_from` to your network as the VPC sees it, such as [\"10.0.0.0/8\"]"));
-    }
-    match for_ssh || template.ports.iter().any(|port| port.from == Some(Source::Auto)) {
-        true => caller::address().await.map(Some),
-        false => Ok(None),
-    }
-}
-
 impl Ec2 {
     /// The types that a launch would try, zones aside.
     pub async fn likely_types(&self, machines: &Machines) -> Result<Vec<MachineType>> {
@@ -195,7 +147,11 @@ impl Ec2 {
             let prices = self.spot_prices(&type_names(&types), None, Timestamp::now(), None).await?;
             shortlist(&mut types, |machine| {
                 let zones = prices.iter().filter(|((name, _), _)| *name == machine.name);
-                zones.filter_map(|(_, changes)| spot::latest(changes)).reduce(f64::min)
+                (
+                    zones.filter_map(|(_, changes)| spot::latest(changes)).reduce(f64::min),
+                    machine.vcpus,
+                    machine.name.clone(),
+                )
             });
         }
         Ok(types)
@@ -329,15 +285,6 @@ fn check(template: &Template, pool: &Pool, types: &[MachineType], image: &Ami) -
         .hint("choose a type with a whole GPU, or an `image` of your own that has that driver"));
     }
     Ok(())
-}
-
-/// Keeps the few types worth trying, given each one's lowest spot price.
-fn shortlist(types: &mut Vec<MachineType>, cheapest: impl Fn(&MachineType) -> Option<f64>) {
-    let price = |machine: &MachineType| cheapest(machine).unwrap_or(f64::INFINITY);
-    types.sort_by(|a, b| price(a).total_cmp(&price(b)).then(a.vcpus.cmp(&b.vcpus)).then(a.name.cmp(&b.name)));
-    types.truncate(SHORTLIST);
-    let ceiling = types.first().map_or(0.0, price) * WIDEST_SPREAD;
-    types.retain(|machine| price(machine) <= ceiling);
 }
 
 fn offers(

@@ -10,7 +10,7 @@ use super::docker::{docker, labels_of, says, says_missing};
 use super::{gallery, image, observe, volumes};
 use crate::config::values::Port;
 use crate::config::{Template, VolumeSpec};
-use crate::error::{self, Context, Error, Result};
+use crate::error::{self, Error, Result};
 use crate::names;
 use crate::provider::labels::{self, Labels};
 use crate::provider::{GpuSet, Launch, LaunchError, Market, Node, Offer, Resource, Site, Survey};
@@ -104,9 +104,6 @@ impl LocalSite {
     async fn run_container(&self, launch: &Launch, number: u32) -> Result<String> {
         let cluster = launch.labels.get(labels::CLUSTER).unwrap_or_default();
         let (node, gpus) = (names::node(number), &launch.offer.gpus);
-        let lines =
-            launch.boot.commands.iter().map(|words| shlex::try_join(words.iter().map(String::as_str)));
-        let boot_script = lines.collect::<Result<Vec<_>, _>>().context("cannot pass the boot script")?;
         let mut run = docker(&["run", "--detach", "--tty", "--pull=never", "--publish=127.0.0.1::22"])
             .args([format!("--name=gcluster.{cluster}.{node}"), format!("--hostname={node}")])
             .args([format!("--network={}", network_name(cluster))])
@@ -117,7 +114,7 @@ impl LocalSite {
             .labels(&launch.labels.clone().with(labels::FIRST_NODE, number))
             .variable("GCLUSTER_BOOT_KEY", &launch.boot.host_key.private_openssh())
             .variable("GCLUSTER_INSTANCE", &launch.token)
-            .variable("GCLUSTER_BOOT_SCRIPT", &boot_script.join("\n"));
+            .variable("GCLUSTER_BOOT_SCRIPT", &launch.boot.lines()?);
         if self.share_home {
             // If a `terminate` has just removed the volume, Docker makes it again, and it must be findable.
             let kept = [labels::CLUSTER, labels::OWNER, labels::RUN]

@@ -21,11 +21,58 @@ impl Bed {
         Self::start(config, &[])
     }
 
+    /// A user of Google Cloud, with no AWS credentials. Each template gets `provider = "gcp"`.
+    pub fn on_gcp(templates: &str) -> Self {
+        let mut bed = Self::new("");
+        bed.gcp_config(templates);
+        bed.user
+            .variables
+            .retain(|name, _| !["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].contains(&name.as_str()));
+        let login = json!({
+            "type": "authorized_user", "client_id": "bed", "client_secret": "not-a-real-secret",
+            "refresh_token": "valid", "token_uri": "http://127.0.0.1:4566/token",
+        });
+        bed.write("google.json", login.to_string());
+        let path = bed.path("google.json");
+        bed.set("GOOGLE_APPLICATION_CREDENTIALS", path.to_str().unwrap());
+        bed.set("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", "http://127.0.0.1:4566/compute/v1/");
+        bed.set("CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDBILLING", "http://127.0.0.1:4566/");
+        bed
+    }
+
+    pub fn gcp_config(&self, templates: &str) {
+        let line = |line: &str| match line.trim().strip_prefix("[cluster.") {
+            Some(_) => format!("{line}\nprovider = 'gcp'\n"),
+            None => format!("{line}\n"),
+        };
+        let templates: String = templates.lines().map(line).collect();
+        self.config(&format!("{templates}[gcp]\nproject = 'research'\nregion = 'us-central1'\n"));
+    }
+
     /// Its nodes have a stand-in for NFS that really shares.
     pub fn sharing(config: &str) -> Self {
         let bed = Self::new(config);
         bed.fault("boot-script", json!({ "script": "/opt/bed/shared-folders", "lasting": true }));
         bed
+    }
+
+    /// Kills the command once its write number `index` has taken effect, before it hears so.
+    /// Returns false if the command made no such write, and so ran to its end.
+    pub fn kill_after_write(&self, line: &str, index: u32) -> bool {
+        self.fault("hold", json!({ "action": "write", "skip": index, "after": true }));
+        let mut command = self.spawn(line);
+        eventually("it is held or done", || self.is_holding() || command.has_ended());
+        let was_held = self.is_holding();
+        if was_held {
+            command.signal(rustix::process::Signal::KILL);
+        }
+        let run = command.wait();
+        self.release();
+        self.clear_faults();
+        if !was_held {
+            run.exits(0);
+        }
+        was_held
     }
 
     /// Takes a spot node away, and returns the id that it had.
@@ -260,7 +307,11 @@ impl Bed {
 
     #[track_caller]
     pub fn assert_untouched(&self) {
-        let is_read = |action: &str| action.starts_with("Describe") || action.starts_with("Get");
+        let is_read = |action: &str| {
+            let verb = action.rsplit('.').next().unwrap().to_lowercase();
+            action.starts_with("Get ")
+                || ["describe", "get", "list", "aggregatedlist"].iter().any(|it| verb.starts_with(it))
+        };
         let calls = self.calls("");
         let writes: Vec<&str> =
             calls.iter().filter_map(|it| it["action"].as_str()).filter(|it| !is_read(it)).collect();

@@ -49,6 +49,12 @@ impl DockerUser {
         });
     }
 
+    /// Puts a `docker` first on the PATH that runs `prelude`, then the real one.
+    pub fn wrap_docker(&mut self, prelude: &str) {
+        let path = self.variables["PATH"].clone();
+        self.add_program("docker", &format!("real() {{ PATH='{path}' command docker \"$@\"; }}\n{prelude}\nPATH='{path}' exec docker \"$@\""));
+    }
+
     /// Each of this user's things, as the kind and the id.
     pub fn leaks(&self) -> Vec<(&'static str, String)> {
         let filter = format!("--filter=label=gcluster-owner={}", self.name);

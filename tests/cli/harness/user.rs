@@ -31,6 +31,9 @@ impl User {
             ("AWS_EC2_METADATA_DISABLED", "true"),
             ("AWS_ENDPOINT_URL", "http://127.0.0.1:9"),
             ("GCLUSTER_ADDRESS_URL", "http://127.0.0.1:9"),
+            ("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", "http://127.0.0.1:9"),
+            ("CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDBILLING", "http://127.0.0.1:9"),
+            ("GCE_METADATA_HOST", "127.0.0.1:9"),
             ("DOCKER_HOST", "unix:///nonexistent/docker.sock"),
         ];
         let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into();

@@ -1,0 +1,66 @@
+//! From a template's `image` to an image.
+
+use super::Gcp;
+use super::calls::{Tolerant, read};
+use crate::error::{Error, Result};
+
+const DEEP_LEARNING: &str = "deep-learning";
+
+/// The alias, the project, and the family for x86 and for Arm.
+const ALIASES: [(&str, &str, &str, Option<&str>); 4] = [
+    (DEEP_LEARNING, "deeplearning-platform-release", "common-cu129-ubuntu-2404-nvidia-580", None),
+    ("ubuntu-24.04", "ubuntu-os-cloud", "ubuntu-2404-lts-amd64", Some("ubuntu-2404-lts-arm64")),
+    ("ubuntu-22.04", "ubuntu-os-cloud", "ubuntu-2204-lts", Some("ubuntu-2204-lts-arm64")),
+    ("debian-12", "debian-cloud", "debian-12", Some("debian-12-arm64")),
+];
+
+pub fn lacks_driver(name: &str) -> bool {
+    name != DEEP_LEARNING && ALIASES.iter().any(|alias| alias.0 == name)
+}
+
+pub struct BootImage {
+    pub path: String,
+    pub gib: u32,
+}
+
+impl Gcp {
+    /// A family is resolved once, so that all nodes get the same image.
+    pub(super) async fn boot_image(&self, name: &str, is_arm: bool) -> Result<BootImage> {
+        let forms = "give deep-learning, ubuntu-24.04, ubuntu-22.04, debian-12, PROJECT/FAMILY, projects/PROJECT/global/images/NAME, or the name of an image of yours";
+        let absent =
+            || Error::usage(format!("Google Cloud has no image {name} for these machines")).hint(forms);
+        let alias = ALIASES.iter().find(|alias| alias.0 == name);
+        let (project, is_family, wanted) = match (alias, &name.split('/').collect::<Vec<_>>()[..]) {
+            (Some(&(_, project, _, arm)), _) if is_arm => (project, true, arm.ok_or_else(absent)?),
+            (Some(&(_, project, x86, _)), _) => (project, true, x86),
+            (_, &[project, family] | &["projects", project, "global", "images", "family", family]) => {
+                (project, true, family)
+            }
+            (_, &["projects", project, "global", "images", image]) => (project, false, image),
+            (_, &[image]) => (self.project.as_str(), false, image),
+            _ => return Err(absent()),
+        };
+        if !super::rules::is_name(wanted) {
+            return Err(absent());
+        }
+        let client = self.session.images().await?;
+        let image = match is_family {
+            true => read!(
+                "compute.images.getFromFamily",
+                client.get_from_family().set_project(project).set_family(wanted)
+            ),
+            false => read!("compute.images.get", client.get().set_project(project).set_image(wanted)),
+        };
+        let image = image.unless(404)?.ok_or_else(absent)?;
+        if (image.architecture.as_ref().and_then(|it| it.name()) == Some("ARM64")) != is_arm {
+            return Err(Error::usage(format!(
+                "the image {name} and the machine type are of different architectures"
+            ))
+            .hint("an alias such as \"debian-12\" follows the type"));
+        }
+        Ok(BootImage {
+            path: format!("projects/{project}/global/images/{}", image.name.unwrap_or_default()),
+            gib: image.disk_size_gb.and_then(|gib| gib.try_into().ok()).unwrap_or_default(),
+        })
+    }
+}

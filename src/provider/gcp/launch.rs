@@ -1,0 +1,181 @@
+//! The paid calls: for each rung, an instance template and one bulk launch from it.
+
+use async_trait::async_trait;
+use google_cloud_compute_v1::model::{
+    BulkInsertInstanceResource, BulkInsertInstanceResourcePerInstanceProperties, InstanceProperties,
+    InstanceTemplate,
+};
+use serde_json::{Value, json};
+
+use super::REGION_LABEL;
+use super::calls::{Failure, Tolerant, change};
+use super::firewall::{Kind, Rule, network_tag};
+use super::inventory::{INSTANCE_TEMPLATE, ZONE_LABEL, instance_name};
+use super::survey::GcpSite;
+use crate::config::values::Port;
+use crate::error::{Context, Error, Result};
+use crate::provider::labels::{self, Labels};
+use crate::provider::{
+    Finding, Launch, LaunchError, Node, NodeState, Offer, Provider, Resource, Site, Survey,
+};
+use crate::{names, ui};
+
+#[async_trait]
+impl Site for GcpSite {
+    fn survey(&self) -> &Survey {
+        &self.survey
+    }
+
+    async fn prepare(&self, labels: &Labels, ports: &[Port], exclusive: bool) -> Result<()> {
+        self.adopt(labels).await?;
+        let mut kinds = vec![Kind::Members, Kind::NoOneElse];
+        for port in std::iter::once(&Port::SSH).chain(ports) {
+            let sources = port.from.map_or_else(|| self.template.ssh_from.clone(), |source| vec![source]);
+            kinds.extend(sources.into_iter().filter_map(|source| Kind::new(port, source, self.caller)));
+        }
+        let labels = labels.clone().with(REGION_LABEL, &self.gcp.place.region);
+        let rule = |kind| Rule { labels: labels.clone(), network: self.network.clone(), kind };
+        let rules: Vec<Rule> = kinds.into_iter().map(rule).collect();
+        if exclusive {
+            rules.iter().for_each(|rule| self.made.add(rule.resource()));
+        }
+        self.gcp.set_rules(labels.get(labels::CLUSTER).unwrap_or_default(), &rules, exclusive).await
+    }
+
+    /// Also ends the workers that have powered themselves off, whose disks still bill.
+    async fn adopt(&self, labels: &Labels) -> Result<()> {
+        let mut nodes = self.gcp.nodes(labels.get(labels::CLUSTER)).await?;
+        nodes.retain(|node| node.state == NodeState::PoweredOff);
+        self.gcp.terminate(&nodes).await
+    }
+
+    fn made(&self) -> Vec<Resource> {
+        self.made.list()
+    }
+
+    fn preview(&self, cluster: &str, offer: &Offer) -> Option<(&'static str, Value)> {
+        let labels = Labels(self.template.tags.0.clone()).with(labels::CLUSTER, cluster);
+        Some(("instance_template", self.properties(offer, &labels, Vec::new())))
+    }
+
+    async fn diagnose(&self, launches: &[Launch]) -> Vec<Finding> {
+        self.findings(launches).await
+    }
+
+    async fn launch(&self, launch: &Launch) -> Result<Vec<Node>, LaunchError> {
+        let (gcp, cluster) = (&self.gcp, launch.labels.get(labels::CLUSTER).unwrap_or_default());
+        let (name, labels) = (format!("gc-{cluster}-{}", &launch.token[..8]), self.node_labels(launch));
+        let boot = vec![
+            ("startup-script", launch.boot.script(&launch.token)?),
+            ("user-data", launch.boot.cloud_settings()),
+        ];
+        let properties =
+            serde_json::from_value::<InstanceProperties>(self.properties(&launch.offer, &labels, boot));
+        let template = InstanceTemplate::new()
+            .set_name(&name)
+            .set_properties(properties.context("a saved launch is damaged")?);
+        let request =
+            gcp.session.instance_templates().await?.insert().set_project(&gcp.project).set_body(template);
+        self.made.add(Resource::new(INSTANCE_TEMPLATE, &name, labels));
+        change!(gcp, "compute.instanceTemplates.create", request).unless(409).map_err(Error::from)?;
+
+        let path = format!("projects/{}/global/instanceTemplates/{name}", gcp.project);
+        let instances = (launch.first..launch.first + launch.count).map(|number| {
+            // The guest agent sets the host's name again at each boot, and schedulers go by it.
+            let host = format!("{}.gcluster.internal", names::node(number));
+            (
+                instance_name(cluster, number, &launch.token),
+                BulkInsertInstanceResourcePerInstanceProperties::new().set_hostname(host),
+            )
+        });
+        let body = BulkInsertInstanceResource::new()
+            .set_source_instance_template(&path)
+            .set_per_instance_properties(instances);
+        let request = gcp
+            .session
+            .instances()
+            .await?
+            .bulk_insert()
+            .set_project(&gcp.project)
+            .set_zone(&launch.offer.zone);
+        let request = request.set_body(body.set_count(launch.count).set_min_count(launch.least));
+        let outcome = change!(gcp, "compute.instances.create", request, &launch.token);
+
+        // An operation that reports errors may still have made enough nodes.
+        let mut nodes = gcp.nodes(Some(cluster)).await.map_err(LaunchError::Unsure)?;
+        nodes.retain(|node| node.label(labels::LAUNCH) == launch.token && node.is_alive());
+        let refusal = match outcome {
+            Err(failure) if failure.is_unsure => return Err(LaunchError::Unsure(failure.into())),
+            _ if !nodes.is_empty() => {
+                ui::status(format!(
+                    "  from https://console.cloud.google.com/compute/instanceTemplates/details/{name}?project={}",
+                    gcp.project
+                ));
+                return Ok(nodes);
+            }
+            Ok(()) => LaunchError::Refused("its nodes have ended".into()),
+            Err(failure) => classify(launch, failure),
+        };
+        if gcp.delete_template(&name).await.is_ok() {
+            self.made.forget(&name);
+        }
+        Err(refusal)
+    }
+}
+
+impl GcpSite {
+    fn node_labels(&self, launch: &Launch) -> Labels {
+        let Launch { offer, first, .. } = launch;
+        let mut labels = launch.labels.clone().with(labels::FIRST_NODE, first);
+        // The image makes its own.
+        labels.0.remove(labels::BOOT_KEY);
+        labels.0.extend(self.template.tags.0.clone());
+        let has_attached = offer.terms["guestAccelerators"].as_array().is_some_and(|list| !list.is_empty());
+        let flags = [(labels::ATTACHED_GPUS, has_attached), (labels::PRIVATE, !self.template.public_ip)];
+        flags
+            .into_iter()
+            .filter(|(_, is_set)| *is_set)
+            .fold(labels, |labels, (key, _)| labels.with(key, true))
+            .with(
+                labels::DISK,
+                offer.terms["disks"][0]["initializeParams"]["diskSizeGb"].as_str().unwrap_or_default(),
+            )
+            .with(REGION_LABEL, &self.gcp.place.region)
+            .with(ZONE_LABEL, &offer.zone)
+    }
+
+    fn properties(&self, offer: &Offer, labels: &Labels, boot: Vec<(&str, String)>) -> Value {
+        let settings = [
+            ("enable-guest-attributes", "TRUE"),
+            ("enable-oslogin", "FALSE"),
+            ("block-project-ssh-keys", "TRUE"),
+        ];
+        let items = settings.map(|(key, value)| (key, value.to_owned())).into_iter().chain(boot);
+        let mut properties = offer.terms.clone();
+        properties["labels"] = json!(labels);
+        properties["disks"][0]["initializeParams"]["labels"] = json!(labels);
+        properties["tags"] = json!({ "items": [network_tag(labels.get(labels::CLUSTER).unwrap_or_default(), &self.gcp.place.region)] });
+        properties["metadata"] = json!({ "items": Vec::from_iter(items.map(|(key, value)| json!({ "key": key, "value": value }))) });
+        properties
+    }
+}
+
+/// A failed launch also says that too few nodes were made, so every code counts.
+fn classify(Launch { offer, count, .. }: &Launch, failure: Failure) -> LaunchError {
+    if failure.says("RESOURCE_POOL_EXHAUSTED") || failure.says("STOCKOUT") {
+        return LaunchError::Refused("no capacity".into());
+    }
+    if !failure.says("QUOTA_EXCEEDED") {
+        return LaunchError::Fatal(failure.into());
+    }
+    let need = format!(
+        "{} and {}",
+        ui::count(count * offer.gpus.count, "GPU"),
+        ui::count(count * offer.vcpus, "vCPU")
+    );
+    LaunchError::Quota(
+        Error::failed(format!("a quota is too low for {need}, as {} {}", offer.market, offer.instance_type))
+            .detail(failure.message)
+            .hint("ask for more at https://console.cloud.google.com/iam-admin/quotas; a new project's GPUS_ALL_REGIONS is 0"),
+    )
+}

@@ -1,0 +1,192 @@
+//! Prices from the billing catalog, which sells cores, memory and GPUs apart, under names meant for people.
+
+use std::collections::BTreeSet;
+
+use google_cloud_billing_v1::model::Sku;
+use serde::{Deserialize, Serialize};
+
+use super::Gcp;
+use super::calls::pages;
+use super::catalog::Machine;
+use crate::config::values::{Gpus, InstanceType};
+use crate::error::Result;
+use crate::money::spot::{Change, Quote};
+use crate::money::{Entry, HOURS_A_MONTH, Prices};
+use crate::provider::Market;
+use crate::{state, ui};
+
+const COMPUTE_ENGINE: &str = "services/6F81-5844-456A";
+/// The catalog has tens of thousands of entries, no filter, and changes at most daily.
+const KEPT_SECONDS: i64 = 6 * 3600;
+const LOCAL_SSD_GIB: f64 = 375.0;
+
+/// One region's. It is empty if the catalog cannot be read.
+#[derive(Default, Deserialize, Serialize)]
+pub struct PriceList {
+    fetched: i64,
+    lines: Vec<Line>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Line {
+    /// In lower case, and without the words about the market and the place.
+    product: String,
+    is_spot: bool,
+    dollars: f64,
+}
+
+fn line(sku: &Sku) -> Option<Line> {
+    let is_spot = match sku.category.as_ref()?.usage_type.as_str() {
+        "OnDemand" => false,
+        "Preemptible" => true,
+        _ => return None,
+    };
+    let rates = sku.pricing_info.last()?.pricing_expression.as_ref()?.tiered_rates.iter();
+    // The first tier may be a free allowance.
+    let dollars = rates
+        .filter_map(|rate| rate.unit_price.as_ref())
+        .map(|it| it.units as f64 + f64::from(it.nanos) / 1e9);
+    let description = sku.description.to_lowercase();
+    let product = description.trim_start_matches("spot preemptible ");
+    let product = [" attached to spot", " running in ", " in "]
+        .iter()
+        .fold(product, |text, end| text.split(end).next().unwrap_or(text));
+    Some(Line {
+        product: product.to_owned(),
+        is_spot,
+        dollars: dollars.reduce(f64::max).filter(|it| *it > 0.0)?,
+    })
+}
+
+impl PriceList {
+    fn find(&self, is_spot: bool, is_it: impl Fn(&str) -> bool) -> Option<f64> {
+        self.lines
+            .iter()
+            .filter(|it| it.is_spot == is_spot && is_it(&it.product))
+            .map(|it| it.dollars)
+            .reduce(f64::max)
+    }
+
+    /// Dollars an hour.
+    pub fn of(&self, machine: &Machine, market: Market) -> Option<f64> {
+        let is_spot = market == Market::Spot;
+        let family = match machine.family() {
+            _ if machine.is_shared => return None,
+            "a3" if machine.name.starts_with("a3-mega") => "a3plus",
+            "a3" if machine.name.starts_with("a3-ultra") => "a3ultra",
+            "c2" => "compute optimized",
+            family => family,
+        };
+        let part = |name: &str| {
+            let kinds = [
+                "",
+                " instance",
+                " predefined instance",
+                " amd instance",
+                " arm instance",
+                " memory-optimized instance",
+            ];
+            self.find(is_spot, |product| kinds.iter().any(|kind| product == format!("{family}{kind} {name}")))
+        };
+        let gpus = match &machine.gpus {
+            Some((name, count)) => {
+                let words = |text: &str| -> BTreeSet<String> {
+                    text.split([' ', '-'])
+                        .filter(|word| !["nvidia", "tesla", "gpu"].contains(word))
+                        .map(str::to_owned)
+                        .collect()
+                };
+                self.find(is_spot, |product| product.ends_with(" gpu") && words(product) == words(name))?
+                    * f64::from(*count)
+            }
+            None => 0.0,
+        };
+        let ssds = match machine.local_ssds {
+            0 => 0.0,
+            count => {
+                self.find(is_spot, |it| it == "ssd backed local storage")? / HOURS_A_MONTH
+                    * LOCAL_SSD_GIB
+                    * f64::from(count)
+            }
+        };
+        Some(part("core")? * f64::from(machine.vcpus) + part("ram")? * machine.memory_gib + gpus + ssds)
+    }
+
+    /// Of disks and addresses.
+    pub fn extras(&self) -> Prices {
+        let monthly =
+            |name: &str| self.find(false, |product| product == name).map(|price| price / HOURS_A_MONTH);
+        Prices {
+            disk_gib: monthly("balanced pd capacity"),
+            snapshot_gib: monthly("storage image"),
+            address: self.find(false, |product| product == "external ip charge on a standard vm"),
+            ..Prices::default()
+        }
+    }
+}
+
+impl Gcp {
+    pub(super) async fn price_list(&self) -> &PriceList {
+        let load = async || {
+            let (path, now) = (
+                state::cache_file(&format!("prices-{}.json", self.place.region)),
+                jiff::Timestamp::now().as_second(),
+            );
+            let kept = path
+                .as_ref()
+                .and_then(|path| serde_json::from_slice::<PriceList>(&std::fs::read(path).ok()?).ok());
+            if let Some(list) = kept.filter(|list| (0..KEPT_SECONDS).contains(&(now - list.fetched))) {
+                return list;
+            }
+            let lines = self.read_prices().await.inspect_err(|error| ui::verbose(error.details.join(" ")));
+            let list = PriceList { fetched: now, lines: lines.unwrap_or_default() };
+            if let Some(path) = path.filter(|_| !list.lines.is_empty()) {
+                let _ = state::replace_file(&path, serde_json::json!(list).to_string().as_bytes());
+            }
+            list
+        };
+        self.price_list.get_or_init(load).await
+    }
+
+    async fn read_prices(&self) -> Result<Vec<Line>> {
+        let request = self.session.billing_catalog().await?.list_skus().set_parent(COMPUTE_ENGINE);
+        let is_sold_here =
+            |sku: &&Sku| sku.service_regions.iter().any(|it| *it == self.place.region || it == "global");
+        let pages = pages!("cloudbilling.services.skus.list", request);
+        Ok(pages.iter().flat_map(|page| &page.skus).filter(is_sold_here).filter_map(line).collect())
+    }
+
+    /// Google publishes only today's spot price, so that is taken for the past too.
+    pub(super) async fn prices_for(&self, entries: &[Entry]) -> Result<Prices> {
+        let (list, catalog) = tokio::join!(self.price_list(), self.catalog());
+        let (mut prices, catalog) = (list.extras(), catalog?);
+        for entry in entries {
+            let gpus = entry.attached_gpus.as_ref().and_then(|text| text.parse::<Gpus>().ok());
+            let selected = catalog.select(&[InstanceType(entry.instance_type.clone())], gpus.as_ref());
+            let Some(machine) = selected.ok().and_then(|mut machines| machines.pop()) else { continue };
+            prices
+                .on_demand
+                .extend(list.of(&machine, Market::OnDemand).map(|price| (entry.product(), price)));
+            let spot = list.of(&machine, Market::Spot).map(|price| vec![Change { second: 0, price }]);
+            prices.spot.extend(spot.map(|changes| ((entry.product(), entry.zone.clone()), changes)));
+        }
+        Ok(prices)
+    }
+
+    pub async fn quotes(&self, types: &[InstanceType], gpus: Option<&Gpus>) -> Result<Vec<Quote>> {
+        let (list, catalog) = tokio::join!(self.price_list(), self.catalog());
+        let mut quotes = Vec::new();
+        for machine in catalog?.select(types, gpus)? {
+            let Some(price) = list.of(&machine, Market::Spot) else { continue };
+            quotes.extend(machine.zones.iter().map(|zone| Quote {
+                instance_type: machine.name.clone(),
+                gpus: machine.gpu_set(),
+                is_fractional: false,
+                zone: zone.clone(),
+                changes: vec![Change { second: 0, price }],
+                on_demand: list.of(&machine, Market::OnDemand),
+            }));
+        }
+        Ok(quotes)
+    }
+}

@@ -1,0 +1,65 @@
+"""What the project can buy. The names are Google's; the prices are invented."""
+
+from gce.discovery import Json
+
+PROJECT = "research"
+BASE = "https://www.googleapis.com/compute/v1/projects"
+REGIONS = {"us-central1": "abc", "europe-west4": "ab"}
+ZONES = [f"{region}-{letter}" for region, letters in REGIONS.items() for letter in letters]
+# Each type's vCPUs, GiB and built-in GPUs.
+TYPES = {
+    "e2-standard-2": (2, 8, None), "n2-standard-2": (2, 8, None), "n4-standard-2": (2, 8, None),
+    "n1-standard-4": (4, 15, None), "n1-standard-8": (8, 30, None), "n1-standard-32": (32, 120, None),
+    "g2-standard-4": (4, 16, ("nvidia-l4", 1)), "g2-standard-8": (8, 32, ("nvidia-l4", 1)),
+    "g2-standard-24": (24, 96, ("nvidia-l4", 2)),
+}  # fmt: skip
+# Each GPU's zones, by their letters, and the most on one instance.
+GPUS = {"nvidia-l4": ("ab", 8), "nvidia-tesla-v100": ("a", 8), "nvidia-tesla-t4": ("abc", 4), "nvidia-l4-vws": ("ab", 8)}
+FAMILIES = {
+    ("deeplearning-platform-release", "common-cu129-ubuntu-2404-nvidia-580"): 50,
+    ("deeplearning-platform-release", "common-cu129-ubuntu-2204-nvidia-580"): 50,
+    ("ubuntu-os-cloud", "ubuntu-2404-lts-amd64"): 10,
+    ("debian-cloud", "debian-12"): 10,
+}
+PUBLIC_IMAGES = {
+    f"projects/{project}/global/images/{family}-v20261101": {"name": f"{family}-v20261101", "diskSizeGb": str(gib)}
+    for (project, family), gib in FAMILIES.items()
+}
+
+
+def gpus_in(zone: str) -> dict[str, int]:
+    return {name: most for name, (letters, most) in GPUS.items() if zone[-1] in letters}
+
+
+def types_in(zone: str) -> list[Json]:
+    return [
+        {"name": name, "guestCpus": vcpus, "memoryMb": gib * 1024, "zone": zone}
+        | ({"accelerators": [{"guestAcceleratorType": gpus[0], "guestAcceleratorCount": gpus[1]}]} if gpus else {})
+        for name, (vcpus, gib, gpus) in TYPES.items()
+        if not gpus or gpus[0] in gpus_in(zone)
+    ]
+
+
+def sku(description: str, tiers: list[float], usage: str = "OnDemand", regions: tuple[str, ...] = tuple(REGIONS)) -> Json:
+    rates = [{"unitPrice": {"units": str(int(price)), "nanos": round(price % 1 * 1e9)}} for price in tiers]
+    pricing = [{"pricingExpression": {"tieredRates": rates}}]
+    return {"description": description, "category": {"usageType": usage}, "serviceRegions": regions, "pricingInfo": pricing}
+
+
+def skus() -> list[Json]:
+    """Spot costs a quarter. Look-alikes, which must not be taken, cost 9."""
+    found = [sku("Balanced PD Capacity", [0.073]), sku("Regional Balanced PD Capacity", [9]), sku("Storage Image", [0.0365])]
+    found.append(sku("External IP Charge on a Standard VM", [0, 0.005], regions=("global",)))
+    for series, core in [("E2", 0.02), ("N2", 0.03), ("N4", 0.01), ("G2", 0.04), ("N1 Predefined", 0.032)]:
+        for part, price in [("Core", core), ("Ram", core / 8)]:
+            name = f"{series} Instance {part} running in Americas"
+            found += [sku(name, [price]), sku(f"Spot Preemptible {name}", [price / 4], "Preemptible")]
+            found += [sku(name, [9], "Commit1Yr"), sku(name, [9], regions=("asia-east1",))]
+            found.append(sku(name.replace("Instance", "Custom Instance"), [9]))
+    for model, price in [("L4", 0.56), ("Tesla V100", 2.4), ("Tesla T4", 0.36)]:
+        found.append(sku(f"Nvidia {model} GPU running in Americas", [price]))
+        found.append(
+            sku(f"Nvidia {model} GPU attached to Spot Preemptible VMs running in Americas", [price / 4], "Preemptible")
+        )
+        found.append(sku(f"Nvidia {model} GPU attached to DWS Defined Duration VMs running in Americas", [9]))
+    return found

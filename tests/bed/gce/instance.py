@@ -1,0 +1,121 @@
+"""One instance: its record in the API, and a machine with a stand-in for Google's guest agent."""
+
+import base64
+import signal
+import subprocess
+import time
+import uuid
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import userdata
+from gce.discovery import Json
+from net import PUBLIC_IPS
+from node import Boot, Node
+
+if TYPE_CHECKING:
+    from gce.project import Project
+
+STATES = {"STAGING": "pending", "RUNNING": "running", "STOPPING": "stopping", "TERMINATED": "stopped", "GONE": "terminated"}
+TRANSITION_SECONDS = 0.3
+KEY = "/etc/ssh/ssh_host_ed25519_key"
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+class Instance:
+    def __init__(self, project: "Project", record: Json, gpus: list[str], image: str) -> None:
+        self.project, self.world, self.record, self.name = project, project.world, record, record["name"]
+        self.zone, self.gpus = record["zone"].rpartition("/")[2], gpus
+        number = len(self.world.nodes) + 1
+        self.node = self.world.nodes[self.name] = Node(
+            self.world.work / self.name, number, self.world.cgroups, self.world.cache
+        )
+        (self.node.seed / "gpus").write_text("\n".join(f"{name},16384,GPU-{uuid.uuid4()}" for name in gpus))
+        (self.node.seed / "adapters").write_text("0")
+        (self.node.seed / "vendor").write_text("Google")
+        if (self.world.work / image).is_dir():
+            subprocess.run(["cp", "-a", self.world.work / image, self.node.folder / "upper"], check=True)
+        self.interface = record["networkInterfaces"][0]
+        self.interface["networkIP"] = f"10.128.0.{number + 1}"
+        self.due: tuple[float, str] | None = None
+        self.start()
+
+    @property
+    def status(self) -> str:
+        return self.record["status"]
+
+    @property
+    def is_spot(self) -> bool:
+        return self.record["scheduling"].get("provisioningModel") == "SPOT"
+
+    def addresses(self) -> list[str]:
+        return [
+            self.interface["networkIP"],
+            *(it["natIP"] for it in self.interface.get("accessConfigs", []) if "natIP" in it),
+        ]
+
+    def start(self) -> None:
+        for access in self.interface.get("accessConfigs", []):
+            access["natIP"] = next(PUBLIC_IPS)
+        self.record |= {"status": "STAGING", "lastStartTimestamp": now()}
+        self.due = (time.time() + TRANSITION_SECONDS, "RUNNING")
+        self.world.network.route(dict.fromkeys(self.addresses(), self.interface["networkIP"]))
+        self.boot()
+
+    def boot(self) -> None:
+        self.node.kill()
+        metadata = {it["key"]: it["value"] for it in self.record["metadata"]["items"]}
+        host = self.record.get("hostname", self.name).partition(".")[0]
+        script = [userdata.PRELUDE, f"hostname {host}"]
+        if self.node.boots == 0:
+            script.append(f"rm -f {KEY}*; ssh-keygen -q -N '' -t ed25519 -f {KEY}")
+            if metadata.get("enable-guest-attributes") == "TRUE":
+                script.append(f"cp {KEY}.pub /var/lib/bed/guest-attributes")
+        script += [self.project.plug_script(it) for it in self.record["disks"][1:]]
+        script.append("blkid /dev/sd? >/dev/null; mount --all --types nonfs4 || true")
+        script += [it["script"] for it in self.world.faults if it.matches("boot-script", node=self.node.number)]
+        # The agent runs this once sshd is up, and not before.
+        (self.node.seed / "late.sh").write_text(metadata.get("startup-script", ""))
+        private, *public = self.addresses()
+        self.node.start(Boot(self.name, None, script, self.world.network.vpc, f"{private}/20", public, []))
+
+    def end(self, status: str) -> None:
+        if self.status != "GONE":
+            self.node.kill()
+            self.world.network.route(dict.fromkeys(self.addresses()))
+            if self.status != "TERMINATED":
+                self.record |= {"status": "STOPPING", "lastStopTimestamp": now()}
+            self.due = (time.time() + TRANSITION_SECONDS, status)
+
+    def preempt(self) -> None:
+        assert self.is_spot
+        self.end("GONE" if self.record["scheduling"].get("instanceTerminationAction") == "DELETE" else "TERMINATED")
+
+    def sync(self) -> None:
+        code = self.node.process and self.node.process.poll()
+        if code == -signal.SIGHUP:  # how the kernel reports a reboot from inside
+            self.boot()
+        elif code is not None:
+            self.end("TERMINATED")
+        if self.due and self.due[0] <= time.time():
+            self.record["status"], self.due = self.due[1], None
+            if self.status != "RUNNING":
+                for access in self.interface.get("accessConfigs", []):
+                    access.pop("natIP", None)
+            if self.status == "GONE":
+                self.project.release_disks(self.record)
+
+    def host_keys(self) -> list[Json]:
+        words = self.node.read("guest-attributes").split()
+        if words and self.world.fault("wrong-guest-key"):
+            words[1] = base64.b64encode(base64.b64decode(words[1])[:-32] + bytes(range(32))).decode()
+        return [{"namespace": "hostkeys", "key": words[0], "value": words[1]}] if words else []
+
+    def summary(self) -> Json:
+        return {
+            "id": self.name, "state": STATES[self.status], "zone": self.zone, "spot": self.is_spot, "record": self.record,
+            "logins": self.node.logins(), "boots": self.node.boots, "sshd_starts": len(self.node.read("sshd-up").split()),
+        }  # fmt: skip
