@@ -4,7 +4,7 @@ set -euo pipefail
 # shellcheck source=src/node/scripts/lib.sh
 source "$GCLUSTER_LIB"
 $GCLUSTER_RUNS_JOBS || exit 0
-gcluster_has_metadata_service || export AWS_EC2_METADATA_DISABLED=true
+gcluster_choose_s3_credentials
 status=0
 runuser -u "$GCLUSTER_USER" -- /usr/bin/python3 "$GCLUSTER_PLUGIN_DIR/copy_prefix.py" || status=$?
 if ((status == 3)) && ! gcluster_can_mount; then

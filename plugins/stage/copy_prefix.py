@@ -22,7 +22,7 @@ FOLDER = Path("/scratch", os.environ["GCLUSTER_OPT_FOLDER"] or SOURCE.rpartition
 
 def is_granted() -> bool:
     urls = (line.partition(" ")[2] for line in os.environ["GCLUSTER_BUCKETS"].splitlines())
-    return "AWS_EC2_METADATA_DISABLED" not in os.environ and any(f"{SOURCE}/".startswith(f"{url}/") for url in urls)
+    return os.environ["GCLUSTER_HAS_ROLE"] == "true" and any(f"{SOURCE}/".startswith(f"{url}/") for url in urls)
 
 
 def list_objects() -> tuple[Any, list[dict[str, Any]]]:

@@ -90,7 +90,7 @@ async fn look(places: &[Place], config: &Config) -> Result<Vec<Thing>> {
             .collect();
     // Two profiles may lead to one account.
     let mut seen = BTreeSet::new();
-    things.retain(|thing| seen.insert(thing.id.clone()));
+    things.retain(|thing| seen.insert((thing.kind, thing.id.clone())));
     things.sort_by_key(|thing| (thing.provider.place().region.clone(), thing.cluster.clone()));
     Ok(things)
 }
@@ -122,11 +122,10 @@ async fn look_in(place: &Place, config: &Config) -> Result<Vec<Thing>> {
             [labels::CLUSTER, labels::OWNER].map(|key| labels.get(key).unwrap_or_default().to_owned());
         let kin = || nodes.iter().filter(|node| node.cluster() == cluster);
         let goes_with_node = kin().any(|node| labels.get(labels::LAUNCH) == Some(node.label(labels::LAUNCH)));
-        let mut launched_with =
-            kin().filter(|node| labels.get(labels::LAUNCH) == Some(node.label(labels::LAUNCH)));
-        let is_spent = goes_with_node && launched_with.all(|node| node.state == NodeState::PoweredOff);
+        // Such a node's disk has its id.
+        let is_spent = kin().any(|node| node.id == id && node.state == NodeState::PoweredOff);
         let standing = match () {
-            () if is_spent && ["node", "disk"].contains(&kind) => "orphan",
+            () if is_spent => "orphan",
             () if kin().any(is_on) => "live",
             () if kin().any(Node::may_hold_files) => "stopped",
             () if holds_data && !goes_with_node => "data",

@@ -206,6 +206,16 @@ fn a_launch_that_is_still_under_way_is_awaited_by_terminate() {
     bed.ok("terminate -y");
     assert_eq!(column(&json!(bed.instances()), "state"), json!(["terminated"]));
     bed.assert_clean();
+
+    // A start that is overtaken launches nothing without its firewall.
+    bed.fault("hold", json!({ "action": "instanceTemplates.insert" }));
+    let start = bed.spawn("start lab");
+    bed.await_hold();
+    bed.elsewhere().ok("terminate lab -y");
+    bed.release();
+    start.wait().exits(1).says(&["firewall rules of lab are gone"]);
+    assert_eq!(bed.instances().len(), 1);
+    bed.assert_clean();
 }
 
 #[test]

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Grows the file system of a mounted volume. Arguments: the disk's serial, and its new size in GiB.
-disk=$(realpath -eq "/dev/disk/by-id/google-$1" || grep -l "$1" /sys/block/*/device/serial) ||
-    refuse "the master does not show the disk"
-disk=${disk%/device/serial} disk=/dev/${disk##*/}
+# shellcheck source=src/node/scripts/lib.sh
+source /usr/local/lib/gcluster/lib.sh
+disk=$(gcluster_disk_with_serial "$1" || realpath -eq "/dev/disk/by-id/google-$1") || refuse "the master does not show the disk"
 for _ in {1..60}; do
     (($(blockdev --getsize64 "$disk") < $2 << 30)) || break
     sleep 1

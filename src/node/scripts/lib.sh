@@ -74,6 +74,23 @@ gcluster_has_metadata_service() {
     gcluster_can_mount && grep -qsiE '^(amazon ec2|ec2)' /sys/devices/virtual/dmi/id/sys_vendor /sys/hypervisor/uuid
 }
 
+# Sets GCLUSTER_HAS_ROLE, and without one keeps S3's libraries from asking some other machine for credentials.
+gcluster_choose_s3_credentials() {
+    export GCLUSTER_HAS_ROLE=true
+    gcluster_has_metadata_service || export GCLUSTER_HAS_ROLE=false AWS_EC2_METADATA_DISABLED=true
+}
+
+# gcluster_disk_with_serial SERIAL: NVMe disks are numbered in any order, and their paths are listed beside them.
+gcluster_disk_with_serial() {
+    local block
+    for block in /sys/block/*; do
+        [[ -b /dev/${block##*/} && -e $block/device/serial && $(tr -d ' -' <"$block/device/serial") == "$1" ]] || continue
+        echo "/dev/${block##*/}"
+        return
+    done
+    return 1
+}
+
 # Prints this node's network, such as 172.31.0.0/20.
 gcluster_subnet() {
     ip -o -4 route show scope link src "$GCLUSTER_NODE_IP" | awk '$1 ~ "/" && !seen++ { print $1 }'

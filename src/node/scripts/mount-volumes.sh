@@ -10,12 +10,9 @@ LONGEST_SCAN=$((100 << 30))
 
 refuse() { gcluster_fail "the volume $name $1; nothing on it was changed" "${@:2}"; }
 
-# NVMe disks are numbered in any order. Failing a serial, the provider has said where the disk will be.
+# Failing a serial, the provider has said where the disk will be.
 find_disk() {
-    local file
-    for file in /sys/block/*/device/serial; do
-        [[ $(tr -d ' -' <"$file") != "$serial" ]] || { file=${file%/device/serial} && echo "/dev/${file##*/}" && return; }
-    done
+    gcluster_disk_with_serial "$serial" && return
     device=${device/#\/dev\/sd//dev/xvd}
     [[ -b $device ]] && realpath "$device"
 }

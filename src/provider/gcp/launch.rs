@@ -79,6 +79,13 @@ impl Site for GcpSite {
         self.made.add(Resource::new(INSTANCE_TEMPLATE, &name, labels));
         change!(gcp, "compute.instanceTemplates.create", request).unless(409).map_err(Error::from)?;
 
+        // Google would launch without them, into whatever the network's own rules leave open.
+        if !gcp.rules(Some(cluster)).await?.iter().any(|rule| rule.kind == Kind::NoOneElse) {
+            let error = Error::failed(format!("the firewall rules of {cluster} are gone"));
+            return Err(error
+                .hint("someone may have terminated it; if not, `gcluster start` makes them again")
+                .into());
+        }
         let path = format!("projects/{}/global/instanceTemplates/{name}", gcp.project);
         let instances = (launch.first..launch.first + launch.count).map(|number| {
             // The guest agent sets the host's name again at each boot, and schedulers go by it.
