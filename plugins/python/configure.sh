@@ -12,7 +12,8 @@ copy_from_master() {
     echo "copying the environment from the master"
     rm -rf /opt/python.new /opt/python.old
     mkdir -p /opt/python.new
-    gcluster_on_master tar --create --directory /opt/python . | tar --extract --directory /opt/python.new
+    # Otherwise tar makes links last, and then relies on inode numbers that an overlay does not keep.
+    gcluster_on_master tar --create --directory /opt/python . | tar --extract --absolute-names --directory /opt/python.new
     touch /opt/python.new/.gcluster
     [[ ! -e /opt/python ]] || mv /opt/python /opt/python.old
     mv /opt/python.new /opt/python

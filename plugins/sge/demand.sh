@@ -5,7 +5,7 @@ read -r _ _ _ gpus slots _ < <(cat "$GCLUSTER_SPARE_FILE" && tac "$GCLUSTER_NODE
 ((GCLUSTER_OPT_SLOTS_PER_HOST == 0)) || slots=$GCLUSTER_OPT_SLOTS_PER_HOST
 
 # A queue's third column is reserved/used/total slots, and its sixth holds its states.
-queues=$(qstat -f -u nobody 2>/dev/null | awk '/^[^ ]+@/ { sub(".*@", "", $1); split($3, n, "/"); print $1, n[2], $6 }') || true
+queues=$(qstat -f -u nobody 2>/dev/null | awk '/^[^ ]+@/ { sub(".*@", "", $1); split($3, n, "/"); if (n[3]) print $1, n[2], $6 }') || true
 awk '$2 > 0 { print "busy", $1 }' <<<"$queues"
 
 # A job's line, with its slots in the eighth column, is followed by its requests.

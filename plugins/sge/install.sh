@@ -16,4 +16,6 @@ gcluster_install "${packages[@]}" ||
 for file in /var/lib/gridengine/default/common/settings.sh /etc/profile.d/sge.sh; do
     gcluster_write $file <<<"export SGE_ROOT=/var/lib/gridengine SGE_CELL=default"
 done
+# The master's package writes it as this user, and in an image it is installed after a worker's.
+chown sgeadmin: /var/lib/gridengine/default/common/settings.sh
 gcluster_environment sge SGE_ROOT=/var/lib/gridengine SGE_CELL=default
