@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
 import subprocess
 import threading
@@ -107,6 +108,10 @@ class Node:
             subprocess.run(["nsenter", f"--net={self.vpc}", "ip", "link", "delete", self.link], capture_output=True)
         (self.folder / "pid").unlink(missing_ok=True)
         self.process = self.starter = None
+
+    def discard(self) -> None:
+        """A node's disk is in memory, and with PyTorch or Spark on it takes gigabytes."""
+        threading.Thread(target=shutil.rmtree, args=[self.folder / "upper", True]).start()
 
     def run(self, script: str) -> subprocess.CompletedProcess[str]:
         """As root, without SSH."""

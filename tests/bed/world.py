@@ -146,6 +146,8 @@ class World:
                 to_boot.append(instance)
             elif instance.state in ("stopped", "terminated") and node.on:
                 node.kill()
+                if instance.state == "terminated":
+                    node.discard()
                 routes |= dict.fromkeys(self.addresses[instance.id])
                 slow = self.fault("slow-shutdown")
                 interim = "stopping" if instance.state == "stopped" else "shutting-down"
@@ -179,7 +181,7 @@ class World:
     def keep_in_sync(self) -> None:
         sandbox.hurry()
         while True:
-            time.sleep(0.05)
+            time.sleep(0.1)
             with self.lock:
                 try:
                     self.sync()
