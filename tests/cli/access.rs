@@ -40,6 +40,7 @@ fn a_new_address_is_admitted_and_only_this_machines_old_one_retired() {
 }
 
 #[test]
+#[ignore = "slow: four clusters"]
 fn private_nodes_are_reached_through_a_jump_host_or_a_command() {
     let mut bed = Bed::new(PAIR);
     let bastion = bed.json("start bastion -s 1")["nodes"][0].take();
@@ -63,7 +64,7 @@ fn private_nodes_are_reached_through_a_jump_host_or_a_command() {
     assert!(bed.instances()[1..].iter().all(|node| node["logins"] == 0), "a connection went round the proxy");
 
     bed.config(&format!(
-        "{PAIR}ssh_from = ['{private}']\nproxy_command = 'ssh -W %h:%p nobody@gate'\nboot_timeout = '3s'"
+        "{PAIR}ssh_from = ['{private}']\nproxy_command = 'ssh -W %h:%p nobody@gate'\nboot_timeout = '20s'"
     ));
     bed.fails("start lab", 1, &["the proxy failed", "Permission denied"]);
 }

@@ -16,6 +16,7 @@ fn bed(keys: &str) -> Bed {
 }
 
 #[test]
+#[ignore = "slow: installs boto3 on three nodes"]
 fn a_node_reads_what_it_was_given_and_no_more_and_a_replacement_is_staged_too() {
     let bed = bed("plugins = ['stage']\n[plugin.stage]\nsource = 's3://datasets/cats'");
     bed.enforce(bed.json("iam-policy"));

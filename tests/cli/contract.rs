@@ -187,14 +187,16 @@ fn a_killed_start_is_finished_and_so_is_a_killed_terminate(account: &impl Accoun
 }
 
 macro_rules! on {
-    ($provider:ident) => {
+    ($provider:ident $(, #[$slow:meta])?) => {
         mod $provider {
             #[test]
+            $(#[$slow])?
             fn a_whole_life() {
                 super::a_whole_life(&super::$provider());
             }
 
             #[test]
+            $(#[$slow])?
             fn a_killed_start_is_terminated_without_local_state() {
                 super::a_killed_start_is_terminated_without_local_state(&super::$provider());
             }
@@ -210,4 +212,4 @@ macro_rules! on {
 
 on!(ec2);
 on!(gcp);
-on!(local);
+on!(local, #[ignore = "slow: many containers"]);

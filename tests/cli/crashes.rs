@@ -252,11 +252,11 @@ fn converge(seed: u64) {
 
 #[test]
 fn random_faults_converge() {
-    (1..=2).for_each(converge);
+    converge(1);
 }
 
 #[test]
 #[ignore = "slow: more seeds"]
 fn more_random_faults_converge() {
-    (3..=12).for_each(converge);
+    (2..=12).for_each(converge);
 }

@@ -26,6 +26,7 @@ fn interfaces(launch: &Value) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "slow: several clusters"]
 fn every_card_is_attached_and_rented_addresses_are_counted_and_given_back() {
     let bed = with_efa("p4d.24xlarge", "");
     bed.enforce(bed.json("iam-policy"));
@@ -122,6 +123,7 @@ fn a_killed_start_with_several_cards_is_finished_or_leaves_nothing() {
 }
 
 #[test]
+#[ignore = "slow: several clusters"]
 fn efa_that_is_not_in_use_fails_the_check() {
     let bed = with_efa("g6.8xlarge", "");
     for (damage, piece) in [

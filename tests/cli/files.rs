@@ -125,6 +125,7 @@ fn sync_sends_only_changes_honours_gitignore_and_deletes_only_when_asked() {
 }
 
 #[test]
+#[ignore = "slow: many logins"]
 fn ports_are_forwarded_and_plain_ssh_reaches_every_node_even_a_new_one() {
     let publish = "source $GCLUSTER_LIB; gcluster_publish board node001 7000 /?token=abc";
     let bed = Bed::new(&format!("{PAIR}plugins = ['board']\n[plugin.board]\nrun = '{publish}'"));

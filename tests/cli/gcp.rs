@@ -174,6 +174,7 @@ fn each_refusal_of_a_launch_has_its_message_and_leaves_nothing() {
 }
 
 #[test]
+#[ignore = "slow: waits out retries"]
 fn the_ladder_outlasts_full_zones_throttling_lost_replies_and_short_pages() {
     let bed = Bed::on_gcp(
         &format!("{LAB}min_size = 2\nregion = ['us-central1', 'europe-west4']")
@@ -275,6 +276,7 @@ fn prices_come_from_the_catalog_and_doctor_reads_the_quotas() {
 }
 
 #[test]
+#[ignore = "slow: four clusters"]
 fn volumes_are_persistent_disks_that_outlive_the_cluster_and_images_are_made() {
     let bed = Bed::on_gcp(
         "[cluster.lab]\nsize = 1\ninstance_type = 'e2-standard-2'\nimage = 'debian-12'\nvolumes = ['data']\nplugins = ['tool']

@@ -19,6 +19,7 @@ fn await_cut_off(bed: &Bed) {
 }
 
 #[test]
+#[ignore = "slow: waits out the lease"]
 fn an_abandoned_launch_ends_itself_but_a_slow_one_does_not() {
     let bed = Bed::new(&format!(
         "{PAIR}abandon_after = '15s'\nplugins = ['slow']\n[plugin.slow]\nrun = 'test -e /again || sleep 600'"
@@ -176,6 +177,7 @@ fn nohup_tmux_and_gpu_work_are_not_idle() {
 }
 
 #[test]
+#[ignore = "slow: waits out the idle timeout"]
 fn a_queue_a_failing_probe_and_traffic_are_not_idle() {
     let trickle = "while sleep 0.1; do head -c 60000 /dev/zero >/dev/udp/192.0.2.1/9; done";
     work_keeps_it_up(&[

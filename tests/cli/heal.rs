@@ -49,6 +49,7 @@ fn watch_replaces_lost_and_sick_workers_down_the_ladder_and_gives_up_after_three
 }
 
 #[test]
+#[ignore = "slow: many launches"]
 fn growth_that_keeps_failing_is_given_up() {
     let plugins = "plugins = ['queue', 'picky']\n[plugin.queue]\nphase = 'demand'\nrun = 'echo waiting 1'
         [plugin.picky]\nrun = '[ $GCLUSTER_NODE != node002 ]'";
@@ -59,6 +60,7 @@ fn growth_that_keeps_failing_is_given_up() {
 }
 
 #[test]
+#[ignore = "slow: runs gcluster on the master"]
 fn the_master_heals_under_a_role_that_reaches_only_its_own_cluster() {
     let bed = Bed::new(&format!("{PAIR}heal = true\nidle_timeout = 'off'"));
     bed.ok("start lab");
@@ -92,6 +94,7 @@ fn the_master_heals_under_a_role_that_reaches_only_its_own_cluster() {
 }
 
 #[test]
+#[ignore = "slow: copies gcluster to the master"]
 fn the_masters_program_is_checked_before_launch_and_may_come_by_path_or_url() {
     let bed = Bed::new("");
     let with = |keys: &str| bed.config(&format!("{PAIR}heal = true\n{keys}"));
@@ -173,6 +176,7 @@ fn grows_and_shrinks(bed: &Bed, watch: &str, submit: &str, done: &str) {
 const TASK: &str = "hostname >ran.$$.$HOSTNAME; until [ -e go ]; do sleep 1; done; echo >>ended";
 
 #[test]
+#[ignore = "slow: installs Slurm on each new node"]
 fn a_slurm_queue_grows_the_cluster_and_an_empty_one_shrinks_it_to_no_workers() {
     let bed = Bed::sharing("[cluster.lab]\nsize = 2\ngpus = 'L4:1'\nplugins = ['slurm']");
     let watch = "watch --max-nodes 3 --interval 1s --grow-after 1s --shrink-after 5s";

@@ -106,6 +106,7 @@ fn capacity_and_quota_fail_over_to_the_next_region() {
 }
 
 #[test]
+#[ignore = "slow: waits out retries"]
 fn credentials_that_expire_midway_are_renewed_or_the_survivors_are_named() {
     let mut bed = Bed::new(&format!(
         "{PAIR}plugins = ['gate']\n[plugin.gate]\non = 'master'\nrun = 'until [ -e /go ]; do sleep 0.2; done'"

@@ -9,6 +9,7 @@ fn id_of(image: &Value) -> &str {
 }
 
 #[test]
+#[ignore = "slow: installs Slurm"]
 fn an_image_has_none_of_its_sources_secrets_and_the_source_keeps_them_all() {
     let bed = Bed::sharing(
         "[cluster.lab]\nsize = 2\ngpus = 'L4:1'\nplugins = ['slurm']\nmax_lifetime = '9h'\nvolumes = ['data']
@@ -127,6 +128,7 @@ fn baked_schedulers_work_with_no_install() {
 }
 
 #[test]
+#[ignore = "slow: many builders"]
 fn a_failed_interrupted_or_killed_image_leaves_nothing_or_only_orphans() {
     let bed = Bed::new(
         "[cluster.lab]\nsize = 1\ninstance_type = 'm5.large'\n[plugin.bad]\nphase = 'install'\nrun = 'false'

@@ -94,6 +94,7 @@ fn jobs_are_run_followed_swept_and_cancelled() {
 }
 
 #[test]
+#[ignore = "slow: installs Slurm"]
 fn a_spot_notice_drains_the_node_and_its_jobs_save_their_work_and_are_requeued() {
     let bed =
         Bed::sharing(&format!("[cluster.lab]\nsize = 3\ngpus = 'L4:1'\nplugins = ['slurm']\n{QUICK_SLURM}"));

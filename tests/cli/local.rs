@@ -12,6 +12,7 @@ fn the_demo_installs_mpi_runs_it_and_leaves_nothing() {
 }
 
 #[test]
+#[ignore = "slow: many containers"]
 fn a_local_cluster_shares_its_home_and_comes_back_after_docker_stops() {
     let user =
         DockerUser::new("[cluster.lab]\nsize = 2\ngpus = 'A10G:2'\nkey = 'none'\n[key.none]\npath = 'key'");

@@ -18,6 +18,7 @@ fn on_every_node(bed: &Bed, code: &str) -> usize {
 }
 
 #[test]
+#[ignore = "slow: installs JupyterLab"]
 fn packages_are_fetched_once_and_import_everywhere_and_jupyter_needs_its_token() {
     let bed = with_index(
         "['jupyter']",

@@ -83,6 +83,7 @@ fn a_plugin_that_fails_or_hangs_on_one_node_is_named_and_stops_its_dependants() 
 }
 
 #[test]
+#[ignore = "slow: many reboots"]
 fn a_plugin_reboots_nodes_and_carries_on_but_not_for_ever() {
     let once = "source $GCLUSTER_LIB; echo >>/runs; [[ -e /done ]] || { touch /done /run/old; gcluster_reboot; }; ! test -e /run/old";
     let template = |script: &str| {

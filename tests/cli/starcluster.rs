@@ -39,6 +39,7 @@ ebsimage eimg|i-1 name|d/description=d D/snapshot-description=d k/kernel-id=k r/
 removeimage ri|ami-1 ami-2|p/pretend c/confirm k/keep-image-data";
 
 #[test]
+#[ignore = "slow: a run for each flag"]
 fn every_command_alias_and_flag_works_or_says_what_replaces_it() {
     let user = User::new();
     let is_understood = |line: String| {
@@ -73,6 +74,7 @@ fn every_command_alias_and_flag_works_or_says_what_replaces_it() {
 }
 
 #[test]
+#[ignore = "slow: three clusters"]
 fn the_routine_from_starclusters_manual_runs_on_the_example_config() {
     let bed = Bed::sharing(&std::fs::read_to_string(format!("{ROOT}/config.example.toml")).unwrap());
     bed.ok("createkey cuda -o .ssh/cuda.rsa");

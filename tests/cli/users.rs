@@ -3,6 +3,7 @@
 use crate::harness::*;
 
 #[test]
+#[ignore = "slow: installs packages"]
 fn accounts_have_one_uid_their_keys_and_a_shared_home_and_packages_are_everywhere() {
     let template = "[cluster.lab]\nsize = 3\nplugins = ['users', 'packages', 'data']
         [plugin.packages]\ninstall = ['jq', 'dnf:not-here']

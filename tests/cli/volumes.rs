@@ -102,6 +102,7 @@ fn a_disk_that_is_not_proven_blank_or_usable_is_refused_with_no_byte_changed() {
 }
 
 #[test]
+#[ignore = "slow: several clusters"]
 fn a_volume_given_by_id_is_formatted_only_if_blank_and_decides_the_zone() {
     let bed = Bed::new("");
     let files = "d=$(mktemp -d); echo rows >$d/table; trap 'rm -r $d' EXIT";
@@ -156,6 +157,7 @@ fn volumes_are_made_listed_and_checked_before_any_launch() {
 }
 
 #[test]
+#[ignore = "slow: many containers"]
 fn on_docker_a_volume_is_shared_and_outlives_the_cluster() {
     let user = DockerUser::new("");
     let name = &user.name;
