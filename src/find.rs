@@ -6,9 +6,11 @@ use futures::future::join_all;
 
 use crate::cluster::Cluster;
 use crate::config::Config;
+use crate::config::values::Source;
 use crate::error::{Error, Kind, Result};
 use crate::provider::{self, Place, Provider, labels};
-use crate::{state, ui};
+use crate::state::{self, Record};
+use crate::ui;
 
 #[derive(Clone, Copy, Default)]
 pub struct Query<'a> {
@@ -17,6 +19,8 @@ pub struct Query<'a> {
     pub owners: bool,
     /// Also find clusters that have no node left, but something else.
     pub remains: bool,
+    /// A login follows.
+    pub to_enter: bool,
 }
 
 pub struct Found {
@@ -36,8 +40,8 @@ pub struct Search {
 
 impl Search {
     pub async fn run(places: &[Place], config: &Config, query: Query<'_>) -> Self {
-        let outcomes = join_all(places.iter().map(|place| look(place, config, query))).await;
         let records = state::records();
+        let outcomes = join_all(places.iter().map(|place| look(place, config, query, &records))).await;
         let mut search = Self::default();
         for (place, outcome) in places.iter().cloned().zip(outcomes) {
             let used_here = records.iter().any(|record| record.place.provider == place.provider);
@@ -138,12 +142,30 @@ impl Search {
     }
 }
 
-async fn look(place: &Place, config: &Config, query: Query<'_>) -> Result<(Place, Vec<Found>)> {
+async fn look(
+    place: &Place,
+    config: &Config,
+    query: Query<'_>,
+    records: &[Record],
+) -> Result<(Place, Vec<Found>)> {
     let provider = provider::open(place, config).await?;
-    let (nodes, owner, resources) = tokio::try_join!(
+    // Only a record here can tell in advance that this machine's address is wanted.
+    let admits_caller = |record: &Record| {
+        record.place == *provider.place()
+            && query.name.is_none_or(|name| name == record.name)
+            && record.template.ssh_from.contains(&Source::Auto)
+    };
+    let foresee = async {
+        if query.to_enter && records.iter().any(admits_caller) {
+            provider.foresee_admission(query.name).await;
+        }
+        Ok(())
+    };
+    let (nodes, owner, resources, ()) = tokio::try_join!(
         provider.observe(query.name),
         async { if query.owners { provider.owner().await } else { Ok(String::new()) } },
         async { if query.remains { provider.resources(query.name).await } else { Ok(Vec::new()) } },
+        foresee,
     )?;
     let place = provider.place().clone();
     let found = |mine, cluster| Found { cluster, provider: provider.clone(), mine };

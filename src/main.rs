@@ -8,6 +8,7 @@ mod config;
 mod engine;
 mod error;
 mod find;
+mod head_start;
 mod http;
 mod import;
 mod money;
@@ -23,8 +24,6 @@ mod work;
 
 use std::process::ExitCode;
 
-use rustix::process::{Resource, getrlimit, setrlimit};
-
 use crate::error::Context;
 
 fn main() -> ExitCode {
@@ -32,7 +31,7 @@ fn main() -> ExitCode {
         // SAFETY: no other thread exists yet.
         unsafe { std::env::set_var("AWS_EC2_METADATA_DISABLED", "true") };
     }
-    raise_open_file_limit();
+    ssh::raise_open_file_limit();
     let outcome = tokio::runtime::Runtime::new().context("cannot start worker threads").and_then(|runtime| {
         let outcome = runtime.block_on(cli::run());
         // A name look-up that hangs must not delay the exit.
@@ -42,15 +41,4 @@ fn main() -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     ui::report(&error);
     ExitCode::from(error.exit_code())
-}
-
-/// Each node takes a socket and a log file, and macOS allows only 256 by default.
-fn raise_open_file_limit() {
-    const MACOS_CEILING: u64 = 10_240;
-    let mut limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.unwrap_or(MACOS_CEILING).min(MACOS_CEILING);
-    if limit.current.is_some_and(|current| current < wanted) {
-        limit.current = Some(wanted);
-        let _ = setrlimit(Resource::Nofile, limit);
-    }
 }

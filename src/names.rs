@@ -36,8 +36,7 @@ pub fn random_id() -> String {
 }
 
 pub fn local_user() -> String {
-    let named =
-        ["USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok().filter(|user| !user.is_empty()));
+    let named = ["USER", "LOGNAME"].into_iter().find_map(variable);
     named.unwrap_or_else(|| match rustix::process::getuid().as_raw() {
         0 => "root".to_owned(),
         uid => format!("uid-{uid}"),
@@ -63,4 +62,9 @@ pub fn number(name: &str) -> Option<u32> {
 /// Tells a node from a cluster, where either may be meant.
 pub fn looks_like_node(word: &str) -> bool {
     number(word).is_some() || word.starts_with("i-") || word.parse::<std::net::IpAddr>().is_ok()
+}
+
+/// An empty environment variable counts as unset.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
 }

@@ -19,8 +19,6 @@ newest() { apt-cache madison "$1" | awk -v pattern="$2" '$3 ~ pattern { print $3
 
 driver_package() { if [[ $1 == open ]]; then echo nvidia-open; else echo cuda-drivers; fi; }
 
-has_driver() { gcluster_is_installed "$(driver_package "$1")"; }
-
 # An upgrade under a loaded module breaks every GPU program until the next boot.
 hold_driver() {
     local packages

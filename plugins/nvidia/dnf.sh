@@ -16,8 +16,6 @@ add_repository() {
 
 driver_package() { if [[ $1 == open ]]; then echo kmod-nvidia-open-dkms; else echo kmod-nvidia-latest-dkms; fi; }
 
-has_driver() { gcluster_is_installed "$(driver_package "$1")"; }
-
 # install_driver BRANCH MODULES. Amazon Linux upgrades nothing unasked, so nothing needs holding.
 install_driver() {
     local kernel prefix=kernel stream=$1-open

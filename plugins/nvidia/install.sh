@@ -38,7 +38,7 @@ choose_driver() {
 # Returns if the driver is whole, though it may still fail on a bad GPU: the health gate replaces that node.
 set_up_driver() {
     choose_driver
-    if ! has_driver "$modules" || ! modinfo nvidia &>/dev/null; then
+    if ! gcluster_is_installed "$(driver_package "$modules")" || ! modinfo nvidia &>/dev/null; then
         add_repository
         printf '%s\n' 'blacklist nouveau' 'options nouveau modeset=0' | gcluster_write /etc/modprobe.d/gcluster-nouveau.conf
         touch $unbooted

@@ -22,8 +22,7 @@ packages=()
 command -v python3 >/dev/null || packages+=(python3)
 if ! find_java >/dev/null; then
     version=17
-    # shellcheck disable=SC1091
-    [[ $(source /etc/os-release && echo "$ID ${VERSION_ID-}") != "debian 1"[3-9] ]] || version=21
+    [[ $(gcluster_distribution) != "debian 1"[3-9] ]] || version=21
     packages+=("apt:openjdk-$version-jre-headless" dnf:java-17-amazon-corretto-headless)
 fi
 gcluster_install "${packages[@]}"

@@ -53,10 +53,12 @@ make_base_tar() {
         "$suite" "$CACHE/$suite.tar" ${mirror:+"$mirror"}
 }
 
+make_base() { once "$1" make_base_tar "$1" "${NODE_PACKAGES[@]}" "${OFFERED_PACKAGES[@]}"; }
+
 # import_base SUITE IMAGE: makes the Docker image IMAGE, unless it is there and up to date.
 import_base() {
     local suite=$1 image=$2 made
-    once "$suite" make_base_tar "$suite" "${NODE_PACKAGES[@]}" "${OFFERED_PACKAGES[@]}"
+    make_base "$suite"
     made=$(cut -c1-16 "$CACHE/$suite.done")
     [[ $(docker image inspect -f '{{index .Config.Labels "made"}}' "$image" 2>/dev/null) != "$made" ]] || return 0
     say "importing it into Docker as $image"

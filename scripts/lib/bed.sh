@@ -61,14 +61,20 @@ dress_rootfs() {
     unshare --mount --net --pid --fork --mount-proc --root "$CACHE/rootfs" env -i PATH=/usr/sbin:/usr/bin /opt/bed/prepare
 }
 
-prepare_bed() {
+# The pretend clouds and their nodes, which need no Docker.
+prepare_cloud() {
     install_packages iproute2 openssh-client util-linux tmux rsync e2fsprogs fdisk binutils
     once venv make_venv "$(<tests/bed/requirements.txt)"
+    make_base bookworm
+    once rootfs make_rootfs "$(<"$CACHE/bookworm.done")"
+    dress_rootfs
+}
+
+prepare_bed() {
+    prepare_cloud
     once spark fetch_spark $SPARK_VERSION
     once index make_package_index uv jupyterlab cowsay humanize
     import_base bookworm gcluster-test:debian-12
-    once rootfs make_rootfs "$(<"$CACHE/bookworm.done")"
-    dress_rootfs
 }
 
 # NFS and Slurm are only offered, so that gcluster really installs them.
@@ -111,7 +117,7 @@ prepare_slow_tiers() {
         echo "deb $(debian_mirror) bookworm-backports main" >/etc/apt/sources.list.d/backports.list
     fi
     install_packages "${release[@]}" qemu-system-x86 qemu-utils
-    install_packages genisoimage e2fsprogs git
+    install_packages genisoimage e2fsprogs git man-db
     once vm make_vm
     once conda make_conda_channel python=3.12 pip pytorch-cpu nomkl
     import_base trixie gcluster-test:debian-13

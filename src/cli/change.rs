@@ -126,9 +126,9 @@ impl<'a> Change<'a> {
         dialer.deadline = template.boot_timeout.0;
 
         let plugins = if record.is_bare { &[] } else { &record.plugins[..] };
+        let (inside, owner) = (template.without_way_in(), cluster.label(labels::OWNER));
         let (site, baked) =
-            baked::survey(provider, &template.without_way_in(), plugins, cluster.label(labels::OWNER))
-                .await?;
+            baked::survey(provider, &inside, plugins, owner, provider.survey(&inside)).await?;
         let mut present = engine::present(&nodes, &run);
         let forgone: Vec<u32> =
             template.roster().into_iter().filter(|_| shortfall == Shortfall::All).collect();

@@ -10,7 +10,7 @@ use super::{Globals, access};
 use crate::engine::Interrupts;
 use crate::error::{Error, Result};
 use crate::provider::Node;
-use crate::ssh::{Connection, Login, Stream};
+use crate::ssh::{Connection, Lines, Login, Stream};
 use crate::ui;
 
 /// How much of each stream of each node `--json` keeps.
@@ -52,7 +52,7 @@ struct Kept {
 
 pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     let config = globals.lenient_config();
-    let found = globals.find(&config, args.name.as_deref(), false).await?;
+    let found = globals.find_to_enter(&config, args.name.as_deref()).await?;
     let cluster = &found.cluster;
     let named = args.node.iter().map(|name| Ok(&cluster.node(name)?.id)).collect::<Result<Vec<_>>>()?;
     let is_chosen =
@@ -118,6 +118,7 @@ impl Job<'_> {
     async fn run_on(&self, node: &Node) -> (Result<u32>, Kept) {
         let mut kept = Kept::default();
         let prefix = format!("{}: ", node.name());
+        let (mut out, mut err) = (Lines::default(), Lines::default());
         let status = async {
             let target = access::target(node, self.user)?;
             let opening = async {
@@ -126,20 +127,30 @@ impl Job<'_> {
                     .map_err(|cause| Error::failed(cause.to_string()))
             };
             let connection = self.interrupts.until(1, opening).await?;
-            let each_line = |stream, line: &[u8]| match self.keep_output {
-                true => kept.add(stream, line),
-                false => self.print(&prefix, stream, line),
+            let each_piece = |stream, piece: &[u8]| {
+                if self.keep_output {
+                    return kept.add(stream, piece);
+                }
+                let (lines, mut text) = (if stream == Stream::Out { &mut out } else { &mut err }, Vec::new());
+                lines.push(piece, |line| add_line(&mut text, &prefix, line));
+                self.print(stream, &text);
             };
-            connection.run(&self.command, self.interrupts.reach(1), each_line).await
+            connection.run(&self.command, self.interrupts.reach(1), each_piece).await
         };
-        (status.await, kept)
+        let status = status.await;
+        for (stream, mut lines) in [(Stream::Out, out), (Stream::Err, err)] {
+            let mut text = Vec::new();
+            lines.flush(|line| add_line(&mut text, &prefix, line));
+            self.print(stream, &text);
+        }
+        (status, kept)
     }
 
-    fn print(&self, prefix: &str, stream: Stream, line: &[u8]) {
-        let line = [prefix.as_bytes(), line.strip_suffix(b"\n").unwrap_or(line), b"\n"].concat();
+    fn print(&self, stream: Stream, text: &[u8]) {
         match stream {
-            Stream::Err => ui::raw_stderr(&line),
-            Stream::Out => match ui::raw_stdout(&line) {
+            _ if text.is_empty() => {}
+            Stream::Err => ui::raw_stderr(text),
+            Stream::Out => match ui::raw_stdout(text) {
                 Ok(true) => {}
                 ended => drop(self.output_ended.try_send(ended.map(drop))),
             },
@@ -147,11 +158,17 @@ impl Job<'_> {
     }
 }
 
+fn add_line(text: &mut Vec<u8>, prefix: &str, line: &[u8]) {
+    text.extend_from_slice(prefix.as_bytes());
+    text.extend_from_slice(line.strip_suffix(b"\n").unwrap_or(line));
+    text.push(b'\n');
+}
+
 impl Kept {
-    fn add(&mut self, stream: Stream, line: &[u8]) {
+    fn add(&mut self, stream: Stream, piece: &[u8]) {
         let kept = if stream == Stream::Out { &mut self.stdout } else { &mut self.stderr };
         match kept.len() < MOST_KEPT {
-            true => kept.extend_from_slice(line),
+            true => kept.extend_from_slice(piece),
             false => self.truncated = true,
         }
     }

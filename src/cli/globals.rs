@@ -232,22 +232,31 @@ impl Globals {
     ) -> Result<(Found, &'a [OsString])> {
         let first = words.first().filter(|_| words.len() > least).and_then(|word| word.to_str());
         let named = match first.filter(|name| names::is_valid(name)) {
-            Some(name) => self.find(config, Some(name), false).await,
-            None => return Ok((self.find(config, None, false).await?, words)),
+            Some(name) => self.find_to_enter(config, Some(name)).await,
+            None => return Ok((self.find_to_enter(config, None).await?, words)),
         };
         match named {
             Ok(found) => Ok((found, &words[1..])),
             Err(error) if error.kind == error::Kind::Usage => Err(error),
             Err(error) => {
-                Ok((self.find(config, None, false).await.map_err(|other| error.and(other))?, words))
+                Ok((self.find_to_enter(config, None).await.map_err(|other| error.and(other))?, words))
             }
         }
     }
 
     /// The named cluster, or the caller's only one.
     pub async fn find(&self, config: &Config, name: Option<&str>, remains: bool) -> Result<Found> {
+        self.find_one(config, Query { name, owners: name.is_none(), remains, to_enter: false }).await
+    }
+
+    /// The same, for a command that logs in at once.
+    pub async fn find_to_enter(&self, config: &Config, name: Option<&str>) -> Result<Found> {
+        self.find_one(config, Query { name, owners: name.is_none(), remains: false, to_enter: true }).await
+    }
+
+    async fn find_one(&self, config: &Config, query: Query<'_>) -> Result<Found> {
+        let name = query.name;
         name.map(names::check_cluster).transpose()?;
-        let query = Query { name, owners: name.is_none(), remains };
         let remembered = self.remembered(name);
         // A cluster that is where it was left is found without waiting for any other place.
         if name.is_some() && !self.local && self.region.is_empty() && !remembered.is_empty() {

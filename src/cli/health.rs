@@ -28,7 +28,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
         globals.refuse_json("health --watch")?;
     }
     let config = globals.lenient_config();
-    let found = globals.find(&config, args.name.as_deref(), false).await?;
+    let found = globals.find_to_enter(&config, args.name.as_deref()).await?;
     let mut checkup = Checkup::new(access::open_way_in(&found, &config).await?);
     let cluster = found.cluster;
     if args.watch {

@@ -59,7 +59,7 @@ async fn open<'a>(globals: &Globals, words: &'a [String], most: usize) -> Result
             .hint("`gcluster jobs` lists them"));
     }
     let config = globals.lenient_config();
-    let found = globals.find(&config, name.first().map(String::as_str), false).await?;
+    let found = globals.find_to_enter(&config, name.first().map(String::as_str)).await?;
     Ok((queue(&Visit::open(found, &config, "master", None).await?).await?, ids))
 }
 

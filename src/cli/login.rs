@@ -99,10 +99,11 @@ async fn log_in(
 ) -> Result<()> {
     globals.refuse_json("ssh")?;
     let config = globals.lenient_config();
-    let found = globals.find(&config, name.map(String::as_str), false).await.map_err(|error| match name {
-        Some(_) => error.hint("to run a command without naming the cluster, put `--` before it"),
-        None => error,
-    })?;
+    let found =
+        globals.find_to_enter(&config, name.map(String::as_str)).await.map_err(|error| match name {
+            Some(_) => error.hint("to run a command without naming the cluster, put `--` before it"),
+            None => error,
+        })?;
     access::target(found.cluster.node(node)?, None)?;
     let login = access::open_way_in(&found, &config).await?;
     hand_over(&found.cluster, node, &login, args, command)

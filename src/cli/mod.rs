@@ -22,6 +22,7 @@ mod limits;
 mod list;
 mod listplugins;
 mod login;
+mod manual;
 mod resize;
 mod restart;
 mod run;
@@ -189,6 +190,8 @@ enum Command {
     IamPolicy(iam_policy::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages to a folder, such as ~/.local/share/man/man1
+    Manpages { folder: std::path::PathBuf },
 }
 
 pub async fn run() -> Result<()> {
@@ -251,12 +254,8 @@ pub async fn run() -> Result<()> {
         Command::IamPolicy(args) => iam_policy::run(&globals, args)?,
         Command::Init(args) => init::run(&globals, args)?,
         Command::Show(args) => show::run(&globals, args)?,
-        Command::Completions { shell } => {
-            globals.refuse_json("completions")?;
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "gcluster", &mut script);
-            ui::raw_stdout(&script)?;
-        }
+        Command::Completions { shell } => manual::completions(&globals, shell)?,
+        Command::Manpages { folder } => manual::pages(&globals, &folder)?,
     }
     Ok(())
 }

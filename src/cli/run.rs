@@ -58,7 +58,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
 
     let config = globals.lenient_config();
     let visit =
-        Visit::open(globals.find(&config, args.name.as_deref(), false).await?, &config, "master", None)
+        Visit::open(globals.find_to_enter(&config, args.name.as_deref()).await?, &config, "master", None)
             .await?;
     let queue = jobs::queue(&visit).await?;
     job.gpus = fit(&visit, &job, args.gpus).await?;

@@ -268,9 +268,9 @@ async fn ec2_quotes(
     let time = |second| Timestamp::from_second(second).context("that time is out of range");
     let (start, end) = (time(window.start)?, time(window.end)?);
     let zone = zone.map(|zone| zone.0.as_str());
-    let histories = try_join_all(names.chunks(1).map(|name| ec2.spot_prices(name, zone, start, Some(end))));
+    let histories = ec2.long_spot_history(&names, zone, start, end);
     let (histories, on_demand) = tokio::join!(histories, ec2.on_demand_prices(&names));
-    let quotes = histories?.into_iter().flatten().filter_map(|((instance_type, zone), changes)| {
+    let quotes = histories?.into_iter().filter_map(|((instance_type, zone), changes)| {
         let (machine, on_demand) = (machines.get(&instance_type)?, on_demand.get(&instance_type).copied());
         Some(Quote {
             instance_type,

@@ -14,7 +14,7 @@ const COMMANDS: [(&str, &str); 5] = [
     ("s3image simg createimage", "S3-backed images are obsolete; use `gcluster ebsimage`"),
     ("showimage shimg", "use `gcluster listimages`"),
     ("downloadimage di", "S3-backed images are obsolete; `aws ec2 create-store-image-task` exports today's"),
-    ("shell sh", "every command takes --json, for use from any language"),
+    ("shell sh", "most commands take --json, for use from any language"),
 ];
 
 /// A command, its flags, and the advice.

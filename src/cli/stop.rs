@@ -71,15 +71,22 @@ async fn stop(found: &Found, config: &Config, force: bool, interrupts: &Interrup
         paused => paused.inspect_err(|error| ui::verbose(&error.message)).ok(),
     };
     let (is_reachable, force) = (is_watched.is_some(), force || is_watched == Some(true));
-    let _lock =
-        if force { None } else { Some(Folder::of(&cluster.place, &cluster.name)?.lock(&cluster.name)?) };
+    let refused = |error: Error| match is_reachable {
+        true => error.hint("healing and resizing are off until the next `gcluster start`"),
+        false => error,
+    };
+    let _lock = if force {
+        None
+    } else {
+        Some(Folder::of(&cluster.place, &cluster.name)?.lock(&cluster.name).map_err(refused)?)
+    };
     // Stopping saves money, so it must not depend on SSH. The books then only err on the high side.
     let open = async {
         if is_reachable { Books::open(provider, cluster, config, true).await.map(Some) } else { Ok(None) }
     };
     let mut books = match interrupts.until(1, open).await {
         Err(error) if error.kind == Kind::Interrupted || (error.kind == Kind::Locked && !force) => {
-            return Err(error);
+            return Err(refused(error));
         }
         books => books.inspect_err(|error| ui::verbose(&error.message)).ok().flatten(),
     };

@@ -75,9 +75,11 @@ impl Config {
             region: source.salvage(&["aws", "region"]).and_then(|region| region.parse().ok()),
             profile: source.salvage(&["aws", "profile"]),
         };
-        let gcp = source.salvage(&["gcp", "project"]).map(|project| file::Gcp {
-            project: project.parse().ok(),
-            region: source.salvage(&["gcp", "region"]).and_then(|region| region.parse().ok()),
+        let project = source.salvage(&["gcp", "project"]).and_then(|project| project.parse().ok());
+        let region = source.salvage(&["gcp", "region"]).and_then(|region| region.parse().ok());
+        let gcp = (project.is_some() || region.is_some()).then(|| file::Gcp {
+            project,
+            region,
             ..Default::default()
         });
         (Self { file: file::File { aws, gcp, ..Default::default() }, source, path }, Some(fault))

@@ -125,10 +125,10 @@ impl<'a> Lineage<'a> {
                 "raise `size`, which counts the master too, or lower a group's `count`",
             );
         }
-        let unnamed = template.pools().iter().any(|pool| {
-            let automatic = pool.is_master() && template.size > 1;
-            pool.machines.instance_type.is_empty() && pool.machines.gpus.is_none() && !automatic
-        });
+        let unnamed = template
+            .pools()
+            .iter()
+            .any(|pool| pool.machines.is_automatic() && !(pool.is_master() && template.size > 1));
         if unnamed && template.provider != ProviderKind::Local {
             let message = format!("the template `{}` does not say what to rent", self.names[0]);
             return fault(

@@ -7,7 +7,7 @@ use super::{Machines, Pool, Template};
 impl Template {
     /// The workers' numbers.
     pub fn roster(&self) -> BTreeSet<u32> {
-        self.pools().into_iter().filter(|pool| !pool.is_master()).flat_map(|pool| pool.numbers).collect()
+        self.worker_pools().into_iter().flat_map(|pool| pool.numbers).collect()
     }
 
     /// The master included.

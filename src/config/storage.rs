@@ -98,8 +98,8 @@ impl Display for Bucket {
     }
 }
 
-/// The most that a gp3 volume of this size gives, since it needs 4 IOPS for each MB and has 500 a GB.
 pub fn check_throughput(throughput: Option<u32>, size: DiskSize) -> Result<()> {
+    // A gp3 volume needs 4 IOPS for each MB, and has 500 a GB.
     let most = (size.gib * 125).clamp(750, 2000);
     match throughput {
         Some(asked) if !(125..=most).contains(&asked) => {

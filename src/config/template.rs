@@ -75,6 +75,17 @@ pub struct Machines {
     pub disk: Option<DiskSize>,
 }
 
+impl Machines {
+    /// They name neither a type nor a GPU.
+    pub fn is_automatic(&self) -> bool {
+        self.instance_type.is_empty() && self.gpus.is_none()
+    }
+
+    pub fn exact_gpus(&self) -> Option<Gpus> {
+        self.gpus.as_ref().map(|gpus| Gpus { count: Some(gpus.per_node()), ..gpus.clone() })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Master {
     #[serde(flatten)]

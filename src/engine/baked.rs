@@ -1,6 +1,7 @@
 //! Finding an image in which a template's plugins are already installed.
 
 use data_encoding::HEXLOWER;
+use futures::future::BoxFuture;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
@@ -21,17 +22,18 @@ pub fn recipe(base: &str, plugins: &[Plugin], workers: &Machines) -> Option<Stri
 }
 
 /// A survey in which each pool has the baked image of its base, if the owner has one, and what to say of that.
+/// `plain` is the provider's survey of `template`.
 pub async fn survey(
     provider: &dyn Provider,
     template: &Template,
     plugins: &[Plugin],
     owner: &str,
+    plain: BoxFuture<'_, Result<Box<dyn Site>>>,
 ) -> Result<(Box<dyn Site>, Vec<String>)> {
     if !plugins.iter().any(|plugin| plugin.install_hash().is_some()) {
-        return Ok((provider.survey(template).await?, Vec::new()));
+        return Ok((plain.await?, Vec::new()));
     }
-    let (site, mut images) =
-        tokio::try_join!(provider.survey(template), provider.gallery().images(Some(labels::RECIPE)))?;
+    let (site, mut images) = tokio::try_join!(plain, provider.gallery().images(Some(labels::RECIPE)))?;
     images.retain(|image| image.is_available() && image.labels.get(labels::OWNER) == Some(owner));
     let (mut pools, mut notes) = (template.pools(), Vec::new());
     for (pool, base) in pools.iter_mut().zip(&site.survey().images) {

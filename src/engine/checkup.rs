@@ -1,4 +1,4 @@
-//! Asks a running cluster's nodes about their GPUs, over connections that it keeps.
+//! Asks a running cluster's nodes about their GPUs, over connections that it keeps if it can.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,12 +10,12 @@ use crate::error::{Error, Result};
 use crate::node::gpus::Health;
 use crate::node::{self, Report};
 use crate::provider::{Node, NodeState};
-use crate::ssh::{Connection, Login, RootShell};
+use crate::ssh::{Connection, Login, RootShell, Seat};
 
 pub struct Checkup {
     login: Login,
-    /// By node id.
-    shells: BTreeMap<String, RootShell>,
+    /// By the id of each node that answered.
+    shells: BTreeMap<String, Option<RootShell>>,
 }
 
 impl Checkup {
@@ -27,7 +27,11 @@ impl Checkup {
     pub async fn round(&mut self, cluster: &Cluster) -> Vec<(String, Health)> {
         let mut kept = std::mem::take(&mut self.shells);
         let nodes: Vec<&Node> = cluster.alive().collect();
-        let outcomes = join_all(nodes.iter().map(|node| self.ask(node, kept.remove(&node.id)))).await;
+        let keep = Seat::suffice_for(nodes.len(), &self.login);
+        let asks: Vec<_> =
+            nodes.iter().map(|node| self.ask(node, kept.remove(&node.id).flatten(), keep)).collect();
+        drop(kept);
+        let outcomes = join_all(asks).await;
         let mut verdicts = Vec::new();
         for (node, outcome) in nodes.into_iter().zip(outcomes) {
             let health = outcome.map(|(shell, health)| {
@@ -40,12 +44,22 @@ impl Checkup {
         verdicts
     }
 
+    /// Frees its seats for a change to the cluster.
+    pub fn hang_up(&mut self) {
+        self.shells.values_mut().for_each(|shell| *shell = None);
+    }
+
     /// In the last round.
     pub fn has_answered(&self, node: &Node) -> bool {
         self.shells.contains_key(&node.id)
     }
 
-    async fn ask(&self, node: &Node, shell: Option<RootShell>) -> Result<(RootShell, Health)> {
+    async fn ask(
+        &self,
+        node: &Node,
+        shell: Option<RootShell>,
+        keep: bool,
+    ) -> Result<(Option<RootShell>, Health)> {
         let target = node.own_target(&self.login).filter(|_| node.state == NodeState::Running);
         let target = target.ok_or_else(|| Error::failed(format!("it is {}", node.state)))?;
         let mut shell = match shell {
@@ -58,7 +72,7 @@ impl Checkup {
         };
         let mut report = Report::new();
         match shell.run(&node::probe_gpus(), |line| node::note(&mut report, line)).await? {
-            0 => Ok((shell, Health::judge(&report, node.gpus().count))),
+            0 => Ok((keep.then_some(shell), Health::judge(&report, node.gpus().count))),
             status => Err(Error::failed(format!("the GPU probe ended with status {status}"))),
         }
     }

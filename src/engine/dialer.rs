@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::hold::{self, Hold};
 use crate::error::Error;
 use crate::provider::Node;
-use crate::ssh::{ConnectError, Connection, Login, RootShell};
+use crate::ssh::{ConnectError, Connection, Login, RootShell, Seat};
 
 /// An image may show a key of its own for a moment, before cloud-init replaces it.
 const WRONG_KEY_PATIENCE: Duration = Duration::from_secs(10);
@@ -17,8 +17,8 @@ const WRONG_KEY_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Dialer {
     pub login: Login,
     pub deadline: Duration,
-    /// The time between renewals of the lock.
-    pub beat: Duration,
+    /// The time between tries of a closed port.
+    pub redial: Duration,
     /// Only a node that has booted since then will do.
     pub rebooted: Option<Instant>,
 }
@@ -26,7 +26,7 @@ pub struct Dialer {
 pub struct Entered {
     pub node: Node,
     pub shell: RootShell,
-    pub hold: Option<Hold>,
+    _hold: Option<Hold>,
 }
 
 pub enum Unentered {
@@ -44,12 +44,23 @@ impl From<Unentered> for Error {
 
 impl Dialer {
     pub fn new(login: Login, deadline: Duration) -> Self {
-        Self { login, deadline, beat: Duration::from_secs(1), rebooted: None }
+        Self { login, deadline, redial: Duration::from_millis(50), rebooted: None }
     }
 
     /// `updates` brings the node's address, which may not be known yet.
     pub async fn enter(
         &self,
+        updates: watch::Receiver<Vec<Node>>,
+        node: &Node,
+        lock: bool,
+        say: impl Fn(&str),
+    ) -> Result<Entered, Unentered> {
+        self.enter_on(Seat::take(&self.login).await, updates, node, lock, say).await
+    }
+
+    pub(super) async fn enter_on(
+        &self,
+        seat: Seat,
         mut updates: watch::Receiver<Vec<Node>>,
         node: &Node,
         lock: bool,
@@ -68,7 +79,7 @@ impl Dialer {
                 };
                 // Short tries notice the boot at once; a long one now and then suits a slow link.
                 let dial = Duration::from_secs(if attempt % 5 == 0 { 8 } else { 1 });
-                let trouble = match Connection::open(&target, &self.login, dial).await {
+                let trouble = match Connection::open_on(seat.clone(), &target, &self.login, dial).await {
                     Ok(connection) => match self.settle_in(connection, node, lock).await {
                         Ok(entered) => return Some(entered),
                         Err(trouble) => ConnectError::Handshake(trouble),
@@ -78,7 +89,7 @@ impl Dialer {
                 say(&trouble.to_string());
                 // sshd shuts out an address that fails too often, so only a closed port is tried often.
                 let (pause, give_up) = match trouble {
-                    ConnectError::Unreachable(_) => (100, false),
+                    ConnectError::Unreachable(_) => (self.redial.as_millis() as u64, false),
                     ConnectError::Handshake(_) => {
                         (if target.address.ip().is_loopback() { 200 } else { 1000 }, false)
                     }
@@ -110,7 +121,7 @@ impl Dialer {
         node: Node,
         lock: bool,
     ) -> Result<Option<Entered>, String> {
-        let hold = async { if lock { Hold::take(&connection, self.beat).await.map(Some) } else { Ok(None) } };
+        let hold = async { if lock { Hold::take(&connection).await.map(Some) } else { Ok(None) } };
         let (hold, shell) = tokio::try_join!(hold, RootShell::open(connection.clone())).map_err(|error| {
             std::iter::once(error.message).chain(error.details).collect::<Vec<_>>().join(": ")
         })?;
@@ -124,7 +135,7 @@ impl Dialer {
             {
                 Err("it has not rebooted yet".into())
             }
-            hold => Ok(Some(Entered { node, shell, hold: hold.flatten() })),
+            hold => Ok(Some(Entered { node, shell, _hold: hold.flatten() })),
         }
     }
 

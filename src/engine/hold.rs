@@ -19,7 +19,7 @@ pub struct Hold {
 
 impl Hold {
     /// None if another gcluster has the lock.
-    pub async fn take(connection: &Connection, beat: Duration) -> Result<Option<Self>> {
+    pub async fn take(connection: &Connection) -> Result<Option<Self>> {
         const WAIT: u64 = 5;
         let mut channel = connection.start(&format!("exec sudo -n {} hold {WAIT}", guard::PROGRAM)).await?;
         let mut said = String::new();
@@ -51,7 +51,7 @@ impl Hold {
         let Some(seconds) = verdict else { return Ok(None) };
         let (release, mut released) = oneshot::channel();
         tokio::spawn(async move {
-            let mut beats = tokio::time::interval(beat);
+            let mut beats = tokio::time::interval(Duration::from_secs(1));
             loop {
                 tokio::select! {
                     _ = &mut released => break,

@@ -7,6 +7,8 @@ mod helm;
 mod hold;
 mod interrupt;
 mod launch;
+mod link;
+mod log;
 mod monitor;
 mod plugins;
 mod program;

@@ -69,6 +69,8 @@ impl<'a> Monitor<'a> {
                     + if all_up { self.interval.max(Duration::from_secs(5)) } else { self.interval },
             )
             .await;
+            // Also before, so that a poll which is abandoned is not repeated at once.
+            self.last_poll = Instant::now();
             let listing = self.provider.observe(Some(&self.cluster)).await;
             self.last_poll = Instant::now();
             match listing {

@@ -209,8 +209,7 @@ fn plugin_script(record: &Record, plugin: &Plugin, task: &Task) -> Script {
         Some("cluster") => &record.template.user.0,
         user => user.unwrap_or("root"),
     };
-    let mut script = Script::new(&task.script, task.timeout.0)
-        .run_by(user)
+    let mut script = Script::foreign(&task.script, task.timeout.0, user)
         .with("LIB", node::LIBRARY)
         .with("PLUGIN", &plugin.name)
         .with("PLUGIN_DIR", &folder)

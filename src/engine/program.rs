@@ -101,7 +101,9 @@ impl Program {
         file.rewind().await.context(WHAT)?;
         let size = file.metadata().await.context(WHAT)?.len().to_string();
         let arguments = [node::PROGRAM, &size, &self.stamp];
-        Remote::new(master.connection(), "root").pipe(RECEIVE, &arguments, file, tokio::io::sink()).await
+        Remote::new(master.connection().await?, "root")
+            .pipe(RECEIVE, &arguments, file, tokio::io::sink())
+            .await
     }
 }
 

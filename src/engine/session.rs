@@ -1,34 +1,24 @@
 //! A node's root shell, with its log and its line on the screen.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io::Write;
 use std::path::PathBuf;
 
 use futures::{Stream, StreamExt};
-use tokio::sync::watch;
 use tokio::time::{Duration, Instant, sleep, timeout_at};
 
-use super::dialer::{Dialer, Entered};
-use super::hold::Hold;
-use crate::error::{self, Context, Error, Result};
+use super::link::Link;
+use super::log::Log;
+use crate::error::{self, Error, Result};
 use crate::node::gpus::Health;
-use crate::node::{self, Facts, REPORT_MARK, Report};
+use crate::node::{self, Facts, Report};
 use crate::provider::Node;
-use crate::ssh::{Connection, RootShell, Script};
-use crate::state::{self, Record};
+use crate::ssh::{Connection, Script};
+use crate::state::Record;
 use crate::ui::{self, Bar};
 
 const TAIL_LINES: usize = 15;
-const LARGEST_LOG: usize = 64 << 20;
 const MOST_REPORTS: usize = 32;
 const MOST_REBOOTS: u32 = 3;
-
-/// How to get into the node again after a reboot.
-pub struct WayBack {
-    pub dialer: Dialer,
-    pub updates: watch::Receiver<Vec<Node>>,
-}
 
 pub struct Session {
     pub node: Node,
@@ -42,30 +32,14 @@ pub struct Session {
     pub is_settled: bool,
     /// When the node was told to reboot, until it is back.
     rebooting: Option<Instant>,
-    way_back: WayBack,
+    link: Link,
     bar: Bar,
-    hold: Option<Hold>,
-    shell: RootShell,
-    log_path: PathBuf,
-    log: File,
-    logged: usize,
+    log: Log,
     secrets: Vec<String>,
 }
 
 impl Session {
-    pub fn new(
-        entered: Entered,
-        way_back: WayBack,
-        bar: Bar,
-        log_path: PathBuf,
-        record: &Record,
-    ) -> Result<Self> {
-        let Entered { node, shell, hold } = entered;
-        let log = log_path
-            .parent()
-            .map_or(Ok(()), state::make_private_folder)
-            .and_then(|()| File::options().create(true).append(true).open(&log_path))
-            .context(format!("cannot write {}", log_path.display()))?;
+    pub fn new(node: Node, link: Link, bar: Bar, log: PathBuf, record: &Record) -> Result<Self> {
         Ok(Self {
             node,
             facts: Facts::default(),
@@ -75,19 +49,20 @@ impl Session {
             reboots: 0,
             is_settled: false,
             rebooting: None,
-            way_back,
-            hold,
+            link,
             bar,
-            shell,
-            log_path,
-            log,
-            logged: 0,
+            log: Log::create(log)?,
             secrets: record.secrets.values().cloned().collect(),
         })
     }
 
-    pub fn connection(&self) -> Connection {
-        self.shell.connection.clone()
+    pub async fn connection(&mut self) -> Result<Connection> {
+        Ok(self.link.open(&self.node, |_| ()).await?.shell.connection.clone())
+    }
+
+    /// Also after a step that was abandoned, whose seat another node may need.
+    pub fn rest(&mut self) {
+        self.link.rest();
     }
 
     /// For a node that is already set up.
@@ -104,6 +79,7 @@ impl Session {
             self.await_return().await?;
             let report = self.run_once(title, script).await?;
             if !report.contains_key("reboot") {
+                self.rest();
                 return Ok(report);
             }
             if reboots == MOST_REBOOTS {
@@ -118,26 +94,20 @@ impl Session {
 
     async fn await_return(&mut self) -> Result<()> {
         let Some(rebooted) = self.rebooting else { return Ok(()) };
-        self.hold = None;
+        self.link.expect_reboot(rebooted);
         sleep(Duration::from_secs(2)).await;
-        let WayBack { dialer, updates } = &self.way_back;
-        let dialer = Dialer { rebooted: Some(rebooted), ..dialer.clone() };
-        let entered =
-            dialer.enter(updates.clone(), &self.node, true, |trouble| self.bar.output(trouble)).await;
-        let Entered { node, shell, hold } = entered.map_err(|failure| {
-            let error = Error::from(failure);
-            self.failure("rebooting", &error.message, error.details)
-        })?;
-        (self.node, self.shell, self.hold, self.rebooting) = (node, shell, hold, None);
-        self.run_once("rebooted", &node::await_boot()).await.map(drop)
+        self.run_once("rebooting", &node::await_boot()).await?;
+        self.rebooting = None;
+        Ok(())
     }
 
     /// Fails if the GPUs have a fault.
     pub fn pass_gate(&mut self, health: &Health) -> Result<()> {
         let name = self.node.name();
         for gpu in &health.gpus {
-            let _ =
-                writeln!(self.log, "GPU {}: {}, {}, driver {}", gpu.index, gpu.name, gpu.uuid, gpu.driver);
+            self.log
+                .open()
+                .note(&format!("GPU {}: {}, {}, driver {}", gpu.index, gpu.name, gpu.uuid, gpu.driver));
         }
         health.all_warnings().iter().for_each(|warning| ui::warn(format!("{name}: {warning}")));
         match health.all_faults() {
@@ -147,34 +117,40 @@ impl Session {
     }
 
     fn failure(&mut self, title: &str, cause: &str, evidence: impl IntoIterator<Item = String>) -> Error {
-        let _ = writeln!(self.log, "==> failed: {cause}");
+        self.log.open().note(&format!("==> failed: {cause}"));
+        self.rest();
         Error::failed(format!("{} failed at \"{title}\": {cause}", self.node.name()))
             .details(evidence)
-            .detail(format!("full log: {}", self.log_path.display()))
+            .detail(format!("full log: {}", self.log.path.display()))
     }
 
     async fn run_once(&mut self, title: &str, script: &Script) -> Result<Report> {
         self.bar.step(title);
-        let _ = writeln!(self.log, "==> {} {title}", jiff::Timestamp::now().strftime("%FT%TZ"));
+        let entered = match self.link.open(&self.node, |trouble| self.bar.output(trouble)).await {
+            Ok(entered) => entered,
+            Err(failure) => {
+                let error = Error::from(failure);
+                return Err(self.failure(title, &error.message, error.details));
+            }
+        };
+        // A container's addresses can change when it reboots.
+        (self.node.private_ip, self.node.ssh) = (entered.node.private_ip, entered.node.ssh);
+        let mut log = self.log.open();
+        log.note(&format!("==> {} {title}", jiff::Timestamp::now().strftime("%FT%TZ")));
         let (mut tail, mut report) = (VecDeque::new(), Report::new());
         let began = Instant::now();
-        let status = self.shell.run(script, |line| {
+        let status = entered.shell.run(script, |line| {
             let line =
                 self.secrets.iter().fold(line.to_owned(), |line, secret| line.replace(secret, "[secret]"));
-            if let Some((name, value)) = line.strip_prefix(REPORT_MARK).and_then(|fact| fact.split_once('='))
-            {
+            if let Some((name, value)) = node::fact(&line) {
                 if name == "warning" {
-                    let _ = writeln!(self.log, "warning: {value}");
+                    log.output(&format!("warning: {value}"));
                     ui::warn_once(value, format!("{}: {value}", self.node.name()));
                 } else if report.len() < MOST_REPORTS {
                     report.insert(name.to_owned(), value.to_owned());
                 }
             } else if !line.is_empty() {
-                if self.logged < LARGEST_LOG {
-                    self.logged += line.len() + 1;
-                    let cut = if self.logged < LARGEST_LOG { "" } else { "\n[the log is full]" };
-                    let _ = self.log.write_all(format!("{line}{cut}\n").as_bytes());
-                }
+                log.output(&line);
                 self.bar.output(&line);
                 tail.push_back(format!("| {}", line.chars().take(300).collect::<String>()));
                 if tail.len() > TAIL_LINES {

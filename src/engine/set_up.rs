@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
-use super::dialer::{Dialer, Unentered};
+use super::dialer::Unentered;
+use super::link::Link;
 use super::monitor::{self, Monitor};
-use super::session::{Session, WayBack};
+use super::session::Session;
 use super::{Interrupts, Start};
 use crate::error::{Context, Error, Result};
 use crate::node::gpus::{Driver, Health};
@@ -39,6 +39,27 @@ struct Crew {
     sessions: Vec<Session>,
     anyone_answered: Arc<AtomicBool>,
     failures: BTreeMap<u32, u32>,
+}
+
+impl Crew {
+    /// Stops at the first node that fails.
+    async fn await_all(&mut self) -> Result<Option<Casualty>> {
+        while !self.under_way.is_empty()
+            && let Some(joined) = self.tasks.join_next().await
+        {
+            match joined {
+                Err(cause) if cause.is_cancelled() => {}
+                joined => match joined.context("a node's set-up crashed")? {
+                    Ok(session) => {
+                        self.sessions.extend(self.under_way.remove(&session.node.id).map(|_| session))
+                    }
+                    Err(failed) if self.under_way.remove(&failed.node.id).is_none() => {}
+                    Err(failed) => return Ok(Some(*failed)),
+                },
+            }
+        }
+        Ok(None)
+    }
 }
 
 impl Start<'_> {
@@ -90,20 +111,20 @@ impl Start<'_> {
     fn dispatch(&self, crew: &mut Crew, monitor: &Monitor, progress: &Progress) {
         let exists = |id: &str| self.nodes.iter().any(|node| node.id == id);
         crew.sessions.retain(|session| exists(&session.node.id));
+        crew.sessions.iter_mut().for_each(Session::rest);
         crew.under_way.extract_if(.., |id, _| !exists(id)).for_each(|(_, task)| task.abort());
         let record = Arc::new(self.record.clone());
         for node in &self.nodes {
             if crew.under_way.contains_key(&node.id) || crew.sessions.iter().any(|it| it.node.id == node.id) {
                 continue;
             }
+            let lock = !(node.is_master() && self.helm.is_some());
             let arrival = Arrival {
                 node: node.clone(),
                 record: record.clone(),
                 orders: self.orders(guard::LEAST_DURING_SET_UP),
-                dialer: self.dialer.clone(),
+                link: Link::new(&self.dialer, monitor.nodes.subscribe(), lock, &record, self.nodes.len()),
                 is_settled: self.settled.is_some() && node.was_checked(),
-                lock: !(node.is_master() && self.helm.is_some()),
-                updates: monitor.nodes.subscribe(),
                 log: self.folder.log(&node.name()),
                 anyone_answered: crew.anyone_answered.clone(),
             };
@@ -116,22 +137,15 @@ impl Start<'_> {
     async fn advance(&mut self, crew: &mut Crew, monitor: &mut Monitor<'_>) -> Result<Option<Casualty>> {
         let casualty =
             |node: Node| Casualty { error: monitor::lost(&node), replaceable: !node.ended_on_request, node };
-        while !crew.under_way.is_empty() {
-            tokio::select! {
-                lost = monitor.await_loss() => return Ok(Some(casualty(lost?))),
-                Some(joined) = crew.tasks.join_next() => match joined {
-                    Err(cause) if cause.is_cancelled() => {}
-                    joined => match joined.context("a node's set-up crashed")? {
-                        Ok(session) => crew.sessions.extend(crew.under_way.remove(&session.node.id).map(|_| session)),
-                        Err(failed) if crew.under_way.remove(&failed.node.id).is_none() => {}
-                        // What the provider knows of an end explains more than a broken connection.
-                        Err(failed) => match monitor.find_loss().await? {
-                            Some(lost) if lost.id == failed.node.id || lost.ended_on_request => return Ok(Some(casualty(lost))),
-                            _ => return Ok(Some(*failed)),
-                        },
-                    },
-                },
-            }
+        let failure = tokio::select! {
+            lost = monitor.await_loss() => return Ok(Some(casualty(lost?))),
+            failure = crew.await_all() => failure?,
+        };
+        if let Some(failed) = failure {
+            // What the provider knows of an end explains more than a broken connection.
+            let lost =
+                monitor.find_loss().await?.filter(|lost| lost.id == failed.node.id || lost.ended_on_request);
+            return Ok(Some(lost.map_or(failed, casualty)));
         }
         crew.sessions.sort_by_key(|session| session.node.number());
         let last_boot = crew.sessions.iter().map(|session| session.connected).max();
@@ -211,30 +225,27 @@ struct Arrival {
     node: Node,
     record: Arc<Record>,
     orders: Orders,
-    dialer: Dialer,
-    lock: bool,
+    link: Link,
     is_settled: bool,
-    updates: watch::Receiver<Vec<Node>>,
     log: PathBuf,
     anyone_answered: Arc<AtomicBool>,
 }
 
 impl Arrival {
     async fn set_up(self, bar: Bar) -> Result<Session, Box<Casualty>> {
-        let Self { node, record, orders, dialer, lock, is_settled, updates, log, anyone_answered } = self;
+        let Self { node, record, orders, mut link, is_settled, log, anyone_answered } = self;
         let failed = |replaceable| {
             let node = node.clone();
             move |error| Box::new(Casualty { node, error, replaceable })
         };
         let began = Instant::now();
         bar.step("waiting for SSH");
-        let entered = dialer.enter(updates.clone(), &node, lock, |trouble| bar.output(trouble)).await;
+        let entered = link.open(&node, |trouble| bar.output(trouble)).await.map(|it| it.node.clone());
         let entered =
             entered.map_err(|failure| failed(matches!(failure, Unentered::Silent(_)))(failure.into()))?;
         anyone_answered.store(true, Ordering::Relaxed);
 
-        let way_back = WayBack { dialer, updates };
-        let mut session = Session::new(entered, way_back, bar, log, &record).map_err(failed(false))?;
+        let mut session = Session::new(entered, link, bar, log, &record).map_err(failed(false))?;
         if is_settled {
             session.is_settled = true;
             return session.recall(&record).await.map(|()| session).map_err(failed(false));

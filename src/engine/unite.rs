@@ -28,7 +28,7 @@ pub(super) async fn introduce(record: &Record, sessions: &mut [Session]) -> Resu
         .clone()
         .unwrap_or_else(|| node::shape(&sessions[0].node, &sessions[0].facts, true));
     let spares: String = spares.map(|number| format!("{} - {shape}\n", names::node(number))).collect();
-    on_each(sessions, "names and trust", |_| Some(node::join(record, &listing, &spares))).await
+    on_each(sessions, "names and trust", |_| Some(node::join(&listing, &spares))).await
 }
 
 impl Start<'_> {

@@ -3,9 +3,10 @@
 use futures::stream::FuturesUnordered;
 
 use super::Dialer;
+use super::link::Link;
 use super::monitor::{self, Monitor};
 use super::plugins::PluginRun;
-use super::session::{Session, WayBack, gather};
+use super::session::{Session, gather};
 use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::node;
@@ -65,9 +66,9 @@ async fn visit(
     let (progress, updates) = (Progress::new(nodes.len() as u32), monitor.nodes.subscribe());
     let open = async |node: &Node| {
         let bar = progress.bar(node.number());
-        let entered = dialer.enter(updates.clone(), node, false, |trouble| bar.output(trouble)).await?;
-        let way_back = WayBack { dialer: dialer.clone(), updates: updates.clone() };
-        let mut session = Session::new(entered, way_back, bar, folder.log(&node.name()), record)?;
+        let mut link = Link::new(dialer, updates.clone(), false, record, nodes.len());
+        let entered = link.open(node, |trouble| bar.output(trouble)).await?.node.clone();
+        let mut session = Session::new(entered, link, bar, folder.log(&node.name()), record)?;
         session.recall(record).await?;
         session.awaits_driver = node.gpus().count > 0 && plugins.iter().any(|it| it.installs_gpu_driver);
         Ok(session)

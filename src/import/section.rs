@@ -55,11 +55,15 @@ impl Section {
     /// A comma too many, or one that is missing at a line's end, changes nothing.
     pub fn list(&self, key: &str) -> Result<Vec<&str>> {
         let text = self.values.get(key).map_or("", |value| &value.text);
-        if text
-            .lines()
-            .skip(1)
-            .any(|line| line.contains(" = ") || super::ini::is_secret(&line.to_lowercase()))
-        {
+        // A package may be called `tokenizers`, and be followed by its version.
+        let is_secret_setting = |line: &str| {
+            line.split_once(['=', ':']).is_some_and(|(key, rest)| {
+                !rest.starts_with('=')
+                    && !key.ends_with(['<', '>', '~', '!'])
+                    && super::ini::is_secret(&key.to_lowercase())
+            })
+        };
+        if text.lines().skip(1).any(|line| line.contains(" = ") || is_secret_setting(line)) {
             return Err(self.runs_on(key));
         }
         Ok(text.split([',', '\n']).map(str::trim).filter(|item| !item.is_empty()).collect())

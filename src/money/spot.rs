@@ -40,6 +40,7 @@ impl Series {
     pub fn new(mut changes: Vec<Change>, window: Range<i64>) -> Option<Self> {
         changes.retain(|change| change.second <= window.end);
         changes.sort_by_key(|change| change.second);
+        changes.dedup();
         let in_force_at_start =
             changes.partition_point(|change| change.second <= window.start).saturating_sub(1);
         changes.drain(..in_force_at_start);

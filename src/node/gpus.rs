@@ -1,6 +1,5 @@
 //! Judges a node's GPUs from what `probe-gpus` reports.
 
-use data_encoding::BASE64;
 use serde::Serialize;
 
 use super::Report;
@@ -49,9 +48,7 @@ impl Health {
             return health;
         }
         let word = |name: &str| report.get(name).map_or("", String::as_str);
-        let text = |name: &str| {
-            String::from_utf8_lossy(&BASE64.decode(word(name).as_bytes()).unwrap_or_default()).into_owned()
-        };
+        let text = |name: &str| word(name).replace('\t', "\n");
         let (listing, status) = (text("smi"), word("smi_status"));
         if status == "missing" {
             return Self {
@@ -77,21 +74,10 @@ impl Health {
         } else if !word("devices").is_empty() {
             health.faults.push(word("devices").to_owned());
         }
-        text("remaps").lines().for_each(|line| health.note_remap(line));
         // A container sees the log of the whole machine, and so of GPUs that are not its own.
         let are_all_listed = found >= expected as usize;
         text("xids").lines().for_each(|line| health.note_xid(line, are_all_listed));
         health
-    }
-
-    fn note_remap(&mut self, line: &str) {
-        let [index, failure, pending] = line.split(", ").collect::<Vec<_>>()[..] else { return };
-        let Some(gpu) = self.gpus.iter_mut().find(|gpu| index.parse() == Ok(gpu.index)) else { return };
-        if is_yes(failure) {
-            gpu.faults.push("a failed row remap".into());
-        } else if is_yes(pending) {
-            gpu.warnings.push("a row remap waits for a reboot".into());
-        }
     }
 
     /// From such as `NVRM: Xid (PCI:0000:90:1d): 79, pid=…`.
@@ -137,15 +123,38 @@ impl Gpu {
     /// A value that the GPU lacks is any text that is no number.
     fn parse(line: &str) -> Option<Self> {
         let fields: Vec<&str> = line.split(", ").map(str::trim).collect();
-        let [index, uuid, name, bus_id, driver, total, used, load, temperature, ecc, retiring] = fields[..]
+        let [
+            index,
+            uuid,
+            name,
+            bus_id,
+            driver,
+            total,
+            used,
+            load,
+            temperature,
+            ecc,
+            retiring,
+            ref remap @ ..,
+        ] = fields[..]
         else {
             return None;
         };
         let ecc = ecc.parse::<u64>().ok().filter(|errors| *errors > 0);
         let is_lost = fields.iter().any(|field| ["[GPU is lost]", "[GPU requires reset]"].contains(field));
+        let (remap_failed, remap_waits) = match remap {
+            [] => (false, false),
+            [failure, pending] => (is_yes(failure), is_yes(pending)),
+            _ => return None,
+        };
+        let warnings = [
+            is_yes(retiring).then(|| "retiring a page waits for a reboot".to_owned()),
+            (remap_waits && !remap_failed).then(|| "a row remap waits for a reboot".to_owned()),
+        ];
         let faults = [
             ecc.map(|errors| format!("{errors} uncorrected ECC error(s)")),
             is_lost.then(|| "it is lost or needs a reset".to_owned()),
+            remap_failed.then(|| "a failed row remap".to_owned()),
         ];
         Some(Self {
             index: index.parse().ok()?,
@@ -158,9 +167,7 @@ impl Gpu {
             memory_total_mib: total.parse().ok(),
             temperature_c: temperature.parse().ok(),
             faults: faults.into_iter().flatten().collect(),
-            warnings: Vec::from_iter(
-                is_yes(retiring).then(|| "retiring a page waits for a reboot".to_owned()),
-            ),
+            warnings: warnings.into_iter().flatten().collect(),
         })
     }
 }

@@ -30,7 +30,7 @@ const QUICK: Duration = Duration::from_secs(5 * 60);
 /// For steps that may wait for first-boot updates and then install packages.
 const SLOW: Duration = Duration::from_secs(30 * 60);
 
-const INSTALLED: [(&str, &str); 11] = [
+const INSTALLED: [(&str, &str); 10] = [
     ("drain", include_str!("scripts/drain.sh")),
     ("notice", include_str!("scripts/notice.sh")),
     ("lib-sharing.sh", include_str!("scripts/lib-sharing.sh")),
@@ -41,15 +41,17 @@ const INSTALLED: [(&str, &str); 11] = [
     ("devices", include_str!("scripts/devices.sh")),
     ("scratch", include_str!("scripts/scratch.sh")),
     ("probe-gpus", include_str!("scripts/probe-gpus.sh")),
-    ("hosts", include_str!("scripts/hosts.sh")),
 ];
 
 pub type Report = BTreeMap<String, String>;
 
-/// Keeps the fact that a line of a script's output reports, if any.
+/// The name and the value that a line of a script's output reports, if any.
+pub fn fact(line: &str) -> Option<(&str, &str)> {
+    line.strip_prefix(REPORT_MARK)?.split_once('=')
+}
+
 pub fn note(report: &mut Report, line: &str) {
-    let fact = line.strip_prefix(REPORT_MARK).and_then(|fact| fact.split_once('='));
-    report.extend(fact.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    report.extend(fact(line).map(|(name, value)| (name.to_owned(), value.to_owned())));
 }
 
 /// What a node found out about itself.
@@ -128,9 +130,8 @@ pub fn shape(node: &Node, facts: &Facts, runs_jobs: bool) -> String {
 }
 
 /// Tells a node of all the others.
-pub fn join(record: &Record, nodes_file: &str, spare_file: &str) -> Script {
+pub fn join(nodes_file: &str, spare_file: &str) -> Script {
     script(include_str!("scripts/join.sh"), QUICK)
-        .with("HOST_KEY", record.host_key.public().to_openssh())
         .with_file(NODES_FILE, 0o644, nodes_file)
         .with_file(SPARE_FILE, 0o644, spare_file)
 }

@@ -7,17 +7,20 @@ use ipnet::IpNet;
 use crate::config::Template;
 use crate::config::values::Source;
 use crate::error::{Error, Result};
-use crate::http;
+use crate::{http, names};
 
 const DEFAULT_URL: &str = "https://checkip.amazonaws.com";
 
-pub async fn address() -> Result<IpNet> {
-    let url = std::env::var("GCLUSTER_ADDRESS_URL").ok().filter(|url| !url.is_empty());
+pub async fn address_if(wanted: bool) -> Result<Option<IpNet>> {
+    if !wanted {
+        return Ok(None);
+    }
+    let url = names::variable("GCLUSTER_ADDRESS_URL");
     let url = url.as_deref().unwrap_or(DEFAULT_URL);
     let reply = http::get_short_text_directly(url).await;
     let address =
         reply.and_then(|text| text.parse::<IpAddr>().map_err(|_| "the reply is not an address".to_owned()));
-    address.map(IpNet::from).map_err(|cause| {
+    address.map(|address| Some(address.into())).map_err(|cause| {
         Error::failed(format!("cannot learn your address, to open SSH to it, from {url}"))
             .detail(cause)
             .hint("set `ssh_from = [\"YOUR.ADDRESS\"]` in the template, or point GCLUSTER_ADDRESS_URL at another service")
@@ -33,10 +36,7 @@ pub async fn address_for(template: &Template) -> Result<Option<IpNet>> {
         )
         .hint("set `ssh_from` to your network as the VPC sees it, such as [\"10.0.0.0/8\"]"));
     }
-    match for_ssh || template.ports.iter().any(|port| port.from == Some(Source::Auto)) {
-        true => address().await.map(Some),
-        false => Ok(None),
-    }
+    address_if(for_ssh || template.ports.iter().any(|port| port.from == Some(Source::Auto))).await
 }
 
 pub fn describe(ssh_from: &[Source], caller: Option<IpNet>) -> String {

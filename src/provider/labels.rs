@@ -60,6 +60,11 @@ pub const UNCHECKED: &str = "no";
 pub struct Labels(pub BTreeMap<String, String>);
 
 impl Labels {
+    /// Whether the disk with these labels may have a user's home folder.
+    pub fn is_of_masters_disk(&self) -> bool {
+        self.get(FIRST_NODE).is_none_or(|first| first == "0") && self.get(TEMPLATE) != Some(BUILDER)
+    }
+
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(String::as_str)
     }

@@ -126,6 +126,9 @@ pub trait Provider: Send + Sync {
 
     async fn prices(&self, entries: &[Entry]) -> Result<Prices>;
 
+    /// Reads now what the next `admit` of this machine needs, while the cluster is still being looked for.
+    async fn foresee_admission(&self, _cluster: Option<&str>) {}
+
     /// Lets `sources` reach the cluster's SSH. Returns what the user should be told.
     async fn admit(&self, cluster: &str, sources: &[Source]) -> Result<Option<String>>;
 
@@ -161,7 +164,7 @@ pub trait Site: Send + Sync {
     /// Makes what the nodes share, or adopts it. With `exclusive`, no node is using it yet.
     async fn prepare(&self, labels: &Labels, ports: &[Port], exclusive: bool) -> Result<()>;
 
-    /// Finds what the nodes of a running cluster share, and changes nothing.
+    /// Finds what the nodes of a running cluster share, and makes nothing.
     async fn adopt(&self, _labels: &Labels) -> Result<()> {
         Ok(())
     }

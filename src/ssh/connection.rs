@@ -9,14 +9,13 @@ use std::time::Duration;
 use russh::client::{self, Handle, Msg};
 use russh::keys::agent::client::AgentClient;
 use russh::keys::{Algorithm, HashAlg, PrivateKeyWithHashAlg, PublicKeyOrCertificate};
-use russh::{Channel, ChannelMsg, Preferred, Sig};
+use russh::{Channel, ChannelMsg, Preferred, Sig, cipher};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::process::Child;
 use tokio::time::timeout;
 
-use super::lines::Lines;
-use super::{HostKey, LoginKey, Proxy};
+use super::{HostKey, LoginKey, Proxy, Seat};
 use crate::error::{Context, Error, Result};
 
 const HANDSHAKE: Duration = Duration::from_secs(20);
@@ -55,14 +54,18 @@ impl From<russh::Error> for ConnectError {
 trait Wire: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Wire for T {}
 
-struct Pinned(Vec<HostKey>);
+struct Pinned {
+    keys: Vec<HostKey>,
+    /// The handler lives exactly as long as the socket.
+    _seat: Seat,
+}
 
 impl client::Handler for Pinned {
     type Error = ConnectError;
 
     async fn check_server_key(&mut self, shown: &PublicKeyOrCertificate) -> Result<bool, ConnectError> {
         match shown {
-            PublicKeyOrCertificate::PublicKey { key, .. } if self.0.iter().any(|pin| pin.matches(key)) => {
+            PublicKeyOrCertificate::PublicKey { key, .. } if self.keys.iter().any(|pin| pin.matches(key)) => {
                 Ok(true)
             }
             PublicKeyOrCertificate::PublicKey { key, .. } => {
@@ -98,8 +101,17 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(target: &Target, login: &Login, dial: Duration) -> Result<Self, ConnectError> {
+        Self::open_on(Seat::take(login).await, target, login, dial).await
+    }
+
+    pub async fn open_on(
+        seat: Seat,
+        target: &Target,
+        login: &Login,
+        dial: Duration,
+    ) -> Result<Self, ConnectError> {
         if let Some(proxy) = &login.proxy {
-            return Self::through(proxy, target, &login.key).await;
+            return Self::through(seat, proxy, target, &login.key).await;
         }
         let address = target.address;
         let socket = timeout(dial, TcpStream::connect(address))
@@ -107,10 +119,15 @@ impl Connection {
             .map_err(|_| ConnectError::Unreachable(format!("{address} does not answer")))?
             .map_err(|cause| ConnectError::Unreachable(format!("{address}: {cause}")))?;
         let _ = socket.set_nodelay(true);
-        Ok(Self { handle: Self::log_in_soon(socket, target, &login.key).await?, _proxy: None })
+        Ok(Self { handle: Self::log_in_soon(seat, socket, target, &login.key).await?, _proxy: None })
     }
 
-    async fn through(proxy: &Proxy, target: &Target, key: &LoginKey) -> Result<Self, ConnectError> {
+    async fn through(
+        seat: Seat,
+        proxy: &Proxy,
+        target: &Target,
+        key: &LoginKey,
+    ) -> Result<Self, ConnectError> {
         let failed = |cause: &dyn Display| ConnectError::Handshake(format!("the proxy failed: {cause}"));
         let mut child = proxy.spawn(target.address).map_err(|cause| failed(&cause))?;
         let (Some(input), Some(output), Some(mut errors)) =
@@ -118,7 +135,7 @@ impl Connection {
         else {
             return Err(failed(&"it has no pipes"));
         };
-        match Self::log_in_soon(tokio::io::join(output, input), target, key).await {
+        match Self::log_in_soon(seat, tokio::io::join(output, input), target, key).await {
             Ok(handle) => {
                 tokio::spawn(async move { tokio::io::copy(&mut errors, &mut tokio::io::sink()).await });
                 Ok(Self { handle, _proxy: Some(Arc::new(child)) })
@@ -134,15 +151,17 @@ impl Connection {
     }
 
     async fn log_in_soon(
+        seat: Seat,
         stream: impl Wire,
         target: &Target,
         key: &LoginKey,
     ) -> Result<Arc<Handle<Pinned>>, ConnectError> {
         let silent = || ConnectError::Handshake(format!("{} does not speak SSH", target.address));
-        timeout(HANDSHAKE, Self::log_in(stream, target, key)).await.map_err(|_| silent())?.map(Arc::new)
+        timeout(HANDSHAKE, Self::log_in(seat, stream, target, key)).await.map_err(|_| silent())?.map(Arc::new)
     }
 
     async fn log_in(
+        seat: Seat,
         socket: impl Wire,
         target: &Target,
         key: &LoginKey,
@@ -150,10 +169,19 @@ impl Connection {
         let config = client::Config {
             keepalive_interval: Some(Duration::from_secs(15)),
             keepalive_max: 6,
-            preferred: Preferred { key: Cow::Borrowed(&[Algorithm::Ed25519]), ..Preferred::default() },
+            // No keepalive is counted during a key exchange, and a stalled one would keep its seat.
+            inactivity_timeout: Some(Duration::from_secs(120)),
+            // What a node may send unacknowledged, which bounds a download's speed over a long link.
+            window_size: 8 << 20,
+            preferred: Preferred {
+                key: Cow::Borrowed(&[Algorithm::Ed25519]),
+                // Processors do AES in hardware.
+                cipher: Cow::Borrowed(&[cipher::AES_256_GCM, cipher::CHACHA20_POLY1305, cipher::AES_256_CTR]),
+                ..Preferred::default()
+            },
             ..client::Config::default()
         };
-        let pinned = Pinned(target.host_keys.clone());
+        let pinned = Pinned { keys: target.host_keys.clone(), _seat: seat };
         let mut handle = client::connect_stream(Arc::new(config), socket, pinned).await?;
         // With no hash given, RSA signs with SHA-1, which no current server takes.
         let hash = key.public.algorithm().is_rsa().then_some(HashAlg::Sha512);
@@ -202,11 +230,10 @@ impl Connection {
         &self,
         command: &str,
         stop: impl Future<Output = ()>,
-        mut each_line: impl FnMut(Stream, &[u8]),
+        mut each_piece: impl FnMut(Stream, &[u8]),
     ) -> Result<u32> {
         let mut channel = self.start(command).await?;
         let _ = channel.eof().await;
-        let (mut out, mut err) = (Lines::default(), Lines::default());
         let mut status = Err(Error::failed("the connection was lost before the command ended"));
         let mut stop = std::pin::pin!(stop);
         loop {
@@ -220,10 +247,8 @@ impl Connection {
                 }
             };
             match message {
-                Some(ChannelMsg::Data { data }) => out.push(&data, |line| each_line(Stream::Out, line)),
-                Some(ChannelMsg::ExtendedData { data, .. }) => {
-                    err.push(&data, |line| each_line(Stream::Err, line))
-                }
+                Some(ChannelMsg::Data { data }) => each_piece(Stream::Out, &data),
+                Some(ChannelMsg::ExtendedData { data, .. }) => each_piece(Stream::Err, &data),
                 Some(ChannelMsg::ExitStatus { exit_status }) => status = Ok(exit_status),
                 Some(ChannelMsg::ExitSignal { signal_name, .. }) => {
                     status = Err(Error::failed(format!("killed by signal {signal_name:?}")));
@@ -232,9 +257,9 @@ impl Connection {
                 Some(ChannelMsg::Close) | None => break,
                 Some(_) => {}
             }
+            // A node that floods must let the others have their turn.
+            tokio::task::yield_now().await;
         }
-        out.flush(|line| each_line(Stream::Out, line));
-        err.flush(|line| each_line(Stream::Err, line));
         status
     }
 }

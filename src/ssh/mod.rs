@@ -7,6 +7,8 @@ mod login_key;
 pub mod openssh;
 mod proxy;
 pub mod remote;
+mod script;
+mod seat;
 mod shell;
 
 pub use self::connection::{ConnectError, Connection, Login, Stream, Target};
@@ -15,4 +17,6 @@ pub use self::lines::Lines;
 pub use self::login_key::{KeySource, LoginKey, public_half_of};
 pub use self::proxy::Proxy;
 pub use self::remote::Remote;
-pub use self::shell::{RootShell, Script};
+pub use self::script::Script;
+pub use self::seat::{Seat, raise_open_file_limit};
+pub use self::shell::RootShell;

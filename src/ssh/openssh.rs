@@ -16,7 +16,9 @@ pub fn options(target: &Target, Login { key, .. }: &Login, folder: &Folder) -> R
     const ALIAS: &str = "gcluster-node";
     let pins: String = target.host_keys.iter().map(|key| format!("{ALIAS} {}\n", key.to_openssh())).collect();
     let known_hosts = folder.known_hosts(&pins);
-    state::replace_file(&known_hosts, pins.as_bytes())?;
+    if std::fs::read(&known_hosts).ok().as_deref() != Some(pins.as_bytes()) {
+        state::replace_file(&known_hosts, pins.as_bytes())?;
+    }
     let identity = match &key.private {
         Some((path, _)) => path.clone(),
         None => {

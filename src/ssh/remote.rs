@@ -7,7 +7,7 @@ use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 
 use russh::ChannelMsg;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::Connection;
 use crate::error::{Context, Error, Result};
@@ -16,6 +16,8 @@ use crate::{names, ui};
 /// With this status, a script's first line of stderr is the message, and the others are hints.
 const REFUSED: u32 = 64;
 const MOST_KEPT: usize = 16 << 10;
+/// Enough to fill SSH's packets.
+const PIECE: usize = 64 << 10;
 
 /// Any bytes as one word of bash.
 pub fn quote(word: impl AsRef<OsStr>) -> String {
@@ -95,7 +97,7 @@ impl Remote {
         &self,
         script: &str,
         arguments: &[impl AsRef<OsStr>],
-        input: impl AsyncRead + Unpin,
+        mut input: impl AsyncRead + Unpin,
         mut output: impl AsyncWrite + Unpin,
     ) -> Result<()> {
         let (line, mark) = command_line(&self.user, script, arguments);
@@ -103,7 +105,14 @@ impl Remote {
         let (mut out, mut err, mut said) = (Unmarked::new(&mark), Unmarked::new(&mark), Vec::new());
         let feed = async {
             // A script that has stopped reading says why itself.
-            let _ = writer.data(input).await;
+            loop {
+                let mut piece = Vec::with_capacity(PIECE);
+                if input.read_buf(&mut piece).await.unwrap_or(0) == 0
+                    || writer.data_bytes(piece).await.is_err()
+                {
+                    break;
+                }
+            }
             let _ = writer.eof().await;
             std::future::pending().await
         };

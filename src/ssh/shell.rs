@@ -1,103 +1,19 @@
 //! One root shell per node that runs every step, so that a step costs one round trip.
 
-use std::fmt::Write;
 use std::time::Duration;
 
-use data_encoding::BASE64;
 use russh::{ChannelMsg, ChannelReadHalf};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use super::Connection;
 use super::lines::Lines;
-use crate::error::{Context, Error, Result};
+use super::script::SHELL_FUNCTIONS;
+use super::{Connection, Script};
+use crate::error::{Error, Result};
 use crate::names;
 
-const SHELL_FUNCTIONS: &str = include_str!("shell.sh");
-
-/// A script with its inputs. They travel on the shell's stdin, so no process shows them in its argv.
-#[derive(Clone)]
-pub struct Script {
-    text: String,
-    pub timeout: Duration,
-    user: String,
-    variables: Vec<(String, String)>,
-    files: Vec<(String, u32, String)>,
-    private_folder: Option<String>,
-}
-
-impl Script {
-    pub fn new(text: &str, timeout: Duration) -> Self {
-        let text = match text.starts_with("#!") {
-            true => text.to_owned(),
-            false => format!("#!/bin/bash -e\n{text}\n"),
-        };
-        Self {
-            text,
-            timeout,
-            user: "root".into(),
-            variables: Vec::new(),
-            files: Vec::new(),
-            private_folder: None,
-        }
-    }
-
-    pub fn run_by(mut self, user: &str) -> Self {
-        user.clone_into(&mut self.user);
-        self
-    }
-
-    /// Sets `GCLUSTER_<name>`.
-    pub fn with(mut self, name: &str, value: impl ToString) -> Self {
-        self.variables.push((format!("GCLUSTER_{name}"), value.to_string()));
-        self
-    }
-
-    /// Puts a file in place, owned by root, before the script runs.
-    pub fn with_file(mut self, path: &str, mode: u32, content: impl AsRef<[u8]>) -> Self {
-        self.files.push((path.to_owned(), mode, BASE64.encode(content.as_ref())));
-        self
-    }
-
-    /// Starts this folder afresh, for the script's user alone, before any file is put in it.
-    pub fn with_private_folder(mut self, path: &str) -> Self {
-        self.private_folder = Some(path.to_owned());
-        self
-    }
-
-    /// Takes over the files that `other` would put in place each time that it runs.
-    pub fn with_files_of(mut self, other: &mut Self) -> Self {
-        self.files.append(&mut other.files);
-        other.private_folder = None;
-        self
-    }
-
-    /// A root-only program that does what running this script does, for a node to run by itself.
-    pub fn to_program(&self) -> Result<String> {
-        Ok(format!("#!/bin/bash\n{SHELL_FUNCTIONS}{}\n", self.to_subshell()?))
-    }
-
-    fn to_shell_input(&self, end_mark: &str) -> Result<String> {
-        Ok(format!("{} 2>&1\nprintf '\\n{end_mark} %d\\n' $?\n", self.to_subshell()?))
-    }
-
-    fn to_subshell(&self) -> Result<String> {
-        let quote = |text| shlex::try_quote(text).context("cannot pass a value to a script");
-        let mut input = String::from("(\nset -e\n");
-        if let Some(path) = &self.private_folder {
-            let _ = writeln!(input, "renew {} {}", quote(path)?, quote(&self.user)?);
-        }
-        for (path, mode, content) in &self.files {
-            let _ = writeln!(input, "put {} {mode:o} <<<'{content}'", quote(path)?);
-        }
-        for (name, value) in &self.variables {
-            let _ = writeln!(input, "export {name}={}", quote(value)?);
-        }
-        let (seconds, text) = (self.timeout.as_secs(), BASE64.encode(self.text.as_bytes()));
-        let _ = writeln!(input, "run {} {seconds} <<<'{text}'", quote(&self.user)?);
-        Ok(input + ")")
-    }
-}
+/// Each input comes after its length: bash reads any other stream one byte at a time.
+const SHELL: &str = r#"exec sudo -n bash --norc -c 'while read -r size && LC_ALL=C read -r -N "$size" input; do eval "$input"; done'"#;
 
 pub struct RootShell {
     pub connection: Connection,
@@ -111,22 +27,28 @@ pub struct RootShell {
 
 impl RootShell {
     pub async fn open(connection: Connection) -> Result<Self> {
-        let (reader, writer) = connection.start("exec sudo -n bash -s").await?.split();
+        let (reader, writer) = connection.start(SHELL).await?.split();
         let (inputs, mut queue) = mpsc::unbounded_channel::<String>();
         let _ = inputs.send(SHELL_FUNCTIONS.to_owned());
         tokio::spawn(async move {
             while let Some(input) = queue.recv().await {
-                let _ = writer.data_bytes(input.into_bytes()).await;
+                let _ = writer.data_bytes(format!("{}\n{input}", input.len()).into_bytes()).await;
             }
         });
         Ok(Self { connection, reader, inputs, busy_until: Instant::now(), lines: Lines::default() })
+    }
+
+    /// With a step that was abandoned.
+    pub fn is_busy(&self) -> bool {
+        self.busy_until > Instant::now()
     }
 
     /// Returns the script's status. Its stdout and stderr arrive merged.
     pub async fn run(&mut self, script: &Script, mut each_line: impl FnMut(&str)) -> Result<i32> {
         const GRACE: Duration = Duration::from_secs(30);
         let end_mark = names::random_id();
-        let _ = self.inputs.send(script.to_shell_input(&end_mark)?);
+        let _ =
+            self.inputs.send(format!("{} 2>&1\nprintf '\\n{end_mark} %d\\n' $?\n", script.to_subshell()?));
         self.busy_until = self.busy_until.max(Instant::now()) + script.timeout + GRACE;
         let read = async {
             let mut status = None;
@@ -149,6 +71,8 @@ impl RootShell {
                 if let Some(status) = status {
                     return Ok(status);
                 }
+                // A node that floods must let the others have their turn.
+                tokio::task::yield_now().await;
             }
         };
         let status = timeout_at(self.busy_until, read).await;

@@ -21,54 +21,54 @@ struct Entry {
     facts: Metadata,
 }
 
-/// All that is to be copied, listed before anything is sent.
+/// All that is to be copied. It is walked twice, to check it and to send it, so no list is kept.
 pub struct Parcel {
+    sources: Vec<PathBuf>,
     names: Vec<OsString>,
-    entries: Vec<Entry>,
     pub tally: Tally,
 }
 
-fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |cause| Error::usage(format!("cannot read {}: {cause}", path.display()))
-}
+type Unreadable = (PathBuf, io::Error);
 
 impl Parcel {
     /// A link that is named is followed, and one inside a folder stays a link.
     pub fn list(sources: &[OsString]) -> Result<Self> {
-        let mut parcel = Self { names: Vec::new(), entries: Vec::new(), tally: Tally::default() };
-        for (index, source) in sources.iter().enumerate() {
-            let path = PathBuf::from(source);
-            let facts = path.metadata().map_err(unreadable(&path))?;
+        let unreadable =
+            |(path, cause): Unreadable| Error::usage(format!("cannot read {}: {cause}", path.display()));
+        let mut parcel = Self {
+            sources: sources.iter().map(PathBuf::from).collect(),
+            names: Vec::new(),
+            tally: Tally::default(),
+        };
+        for path in &parcel.sources {
+            let facts = path.metadata().map_err(|cause| unreadable((path.clone(), cause)))?;
             if !facts.is_file() && !facts.is_dir() {
                 return Err(Error::usage(format!("{} is neither a file nor a folder", path.display())));
             }
-            let name = name_of(source).unwrap_or(OsStr::new(".")).to_owned();
+            let name = name_of(path.as_os_str()).unwrap_or(OsStr::new(".")).to_owned();
             if name != "." && parcel.names.contains(&name) {
                 return Err(Error::usage(format!("two of these are called {}", name.display()))
                     .hint("copy them one by one"));
             }
             parcel.names.push(name);
-            parcel.add(Entry { path, packed_as: index.to_string().into(), facts })?;
         }
-        Ok(parcel)
+        let mut tally = Tally::default();
+        let count = &mut |Entry { path, facts, .. }: &Entry| {
+            if facts.is_file() {
+                (tally.files, tally.bytes) = (tally.files + 1, tally.bytes + facts.len());
+            } else if !facts.is_dir() && !facts.is_symlink() {
+                ui::warn(format!("{} is left out: it is no file, folder or link", path.display()));
+            }
+            Ok(())
+        };
+        parcel.walk(count).map_err(unreadable)?;
+        Ok(Self { tally, ..parcel })
     }
 
-    fn add(&mut self, entry: Entry) -> Result<()> {
-        let (path, packed_as, kind) = (entry.path.clone(), entry.packed_as.clone(), entry.facts.file_type());
-        if kind.is_file() {
-            self.tally.files += 1;
-            self.tally.bytes += entry.facts.len();
-        } else if !kind.is_dir() && !kind.is_symlink() {
-            ui::warn(format!("{} is left out: it is no file, folder or link", path.display()));
-            return Ok(());
-        }
-        self.entries.push(entry);
-        if kind.is_dir() {
-            for child in fs::read_dir(&path).map_err(unreadable(&path))? {
-                let child = child.map_err(unreadable(&path))?;
-                let facts = child.metadata().map_err(unreadable(&child.path()))?;
-                self.add(Entry { path: child.path(), packed_as: packed_as.join(child.file_name()), facts })?;
-            }
+    fn walk(&self, visit: &mut impl FnMut(&Entry) -> io::Result<()>) -> Result<(), Unreadable> {
+        for (index, path) in self.sources.iter().enumerate() {
+            let facts = path.metadata().map_err(|cause| (path.clone(), cause))?;
+            Entry { path: path.clone(), packed_as: index.to_string().into(), facts }.walk(visit)?;
         }
         Ok(())
     }
@@ -90,11 +90,9 @@ impl Parcel {
         }
     }
 
-    fn pack(&self, output: impl Write, meter: &Meter) -> Result<(), (PathBuf, io::Error)> {
+    fn pack(&self, output: impl Write, meter: &Meter) -> Result<(), Unreadable> {
         let mut archive = Builder::new(output);
-        for entry in &self.entries {
-            entry.pack(&mut archive, meter).map_err(|cause| (entry.path.clone(), cause))?;
-        }
+        self.walk(&mut |entry: &Entry| entry.pack(&mut archive, meter))?;
         // tar takes a stream that ends between two files for a whole one.
         let end = archive.append_data(&mut header(EntryType::Regular, 0o600), "whole", io::empty());
         end.and_then(|()| archive.into_inner()?.flush()).map_err(|cause| (PathBuf::new(), cause))
@@ -132,6 +130,20 @@ impl Read for Exactly {
 }
 
 impl Entry {
+    fn walk(&self, visit: &mut impl FnMut(&Entry) -> io::Result<()>) -> Result<(), Unreadable> {
+        let here = |cause| (self.path.clone(), cause);
+        visit(self).map_err(here)?;
+        if self.facts.is_dir() {
+            for child in fs::read_dir(&self.path).map_err(here)? {
+                let child = child.map_err(here)?;
+                let facts = child.metadata().map_err(|cause| (child.path(), cause))?;
+                Self { path: child.path(), packed_as: self.packed_as.join(child.file_name()), facts }
+                    .walk(visit)?;
+            }
+        }
+        Ok(())
+    }
+
     fn pack(&self, archive: &mut Builder<impl Write>, meter: &Meter) -> io::Result<()> {
         let mut header = header(EntryType::Regular, self.facts.mode());
         header.set_mtime(self.facts.mtime().max(0).cast_unsigned());
@@ -141,6 +153,8 @@ impl Entry {
         } else if self.facts.is_dir() {
             header.set_entry_type(EntryType::Directory);
             archive.append_data(&mut header, &self.packed_as, io::empty())
+        } else if !self.facts.is_file() {
+            Ok(())
         } else {
             let file = File::open(&self.path)?;
             let size = file.metadata()?.len();

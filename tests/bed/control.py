@@ -38,6 +38,10 @@ class Control:
     def held(self) -> int:
         return self.world.held
 
+    def working(self) -> int:
+        """How many calls have come, and are neither answered nor held."""
+        return len(self.world.open_calls) - self.world.held
+
     def release(self) -> None:
         released, self.world.released, self.world.held = self.world.released, threading.Event(), 0
         released.set()
@@ -109,7 +113,7 @@ class Control:
                     "spot": it.lifecycle == "spot", "profile": it.profile, "image": it.image_id, "public_ip": it.public_ip,
                     "reason": it.state_reason.code, "tags": {tag["key"]: tag["value"] for tag in it.get_tags()},
                     "logins": self.world.nodes[it.id].logins(), "boots": self.world.nodes[it.id].boots,
-                    "sshd_starts": len(self.world.nodes[it.id].read("sshd-up").split()),
+                    "sshd_starts": len(starts := self.world.nodes[it.id].read("sshd-up").split()), "sshd_times": starts,
                 }
                 for it in self.world.instances()
             ] + [it.summary() for it in self.world.project.instances.values()]  # fmt: skip

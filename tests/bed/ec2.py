@@ -36,7 +36,7 @@ class Image(Ami):
     @property
     def block_device_mappings(self) -> list[Json]:
         _, device, size, _ = catalog.IMAGES[self.id]
-        return [{"DeviceName": device, "Ebs": {"VolumeSize": size, "DeleteOnTermination": False}}]
+        return [{"DeviceName": device, "Ebs": {"VolumeSize": size, "DeleteOnTermination": False, "Encrypted": False}}]
 
 
 class Ec2(Fabric, Images, Volumes, moto.ec2.responses.EC2Response):

@@ -35,6 +35,10 @@ KNOWN: dict[str, dict[str, Any]] = {
     # Nodes count from 1 in launch order; 0 is every node.
     "missing-gpu": {"node": 1},
     "die-pending": {"node": 1},
+    # sshd starts this long after the launch.
+    "slow-boot": {"seconds": 5.0},
+    # Nodes have only sshd: no systemd, and so no guard.
+    "bare": {},
     # Runs as root at each boot, after the user data and before sshd. A lasting one is never cleared.
     "boot-script": {"node": 0, "script": "", "lasting": False},
 }

@@ -162,7 +162,14 @@ class Handler(BaseHTTPRequestHandler):
         self.exchange(call, lambda: self.answer(call, body))
 
     def exchange(self, call: Json, answer: Callable[[], services.Reply]) -> None:
-        """Sends the answer, through the faults on the wire."""
+        call["at"] = time.time()
+        self.world.open_calls.append(call["action"])
+        try:
+            self.send_through_faults(call, answer)
+        finally:
+            self.world.open_calls.remove(call["action"])
+
+    def send_through_faults(self, call: Json, answer: Callable[[], services.Reply]) -> None:
         action, key = call["action"], call["key"]
         with self.world.lock:
             hits = [fault for fault in self.world.faults if key != ADMIN and fault.hits(action, key)]
@@ -180,6 +187,7 @@ class Handler(BaseHTTPRequestHandler):
                 status, reply = self.refuse(call, failed)
             found = re.search(rb'<Code>(.*?)<|"__type": ?"(.*?)"', reply) if status >= 400 else None
             call["error"] = found and (found[1] or found[2]).decode()
+            call["rows"] = reply.count(b"<spotPrice>")
             if is_write(action):
                 self.world.sync()
             if key != ADMIN:

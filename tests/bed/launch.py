@@ -145,7 +145,7 @@ def room(world: World, ec2: Any, kind: str, zone: str, market: str) -> tuple[int
 def disks(image: Any, spec: Json) -> list[Json]:
     """Unless the request says otherwise, the root disk outlives its instance, as on some images."""
     (root,) = image.block_device_mappings
-    given = {m["DeviceName"]: dict(m["Ebs"]) for m in spec.get("BlockDeviceMappings", [])}
+    given = {m["DeviceName"]: dict(m["Ebs"]) for m in spec.get("BlockDeviceMappings", []) if "Ebs" in m}
     smallest = root["Ebs"]["VolumeSize"]
     given[root["DeviceName"]] = {"VolumeSize": smallest} | given.get(root["DeviceName"], {})
     require(given[root["DeviceName"]]["VolumeSize"] >= smallest, "Smaller than its snapshot.", "InvalidBlockDeviceMapping")
@@ -168,7 +168,7 @@ def launch(world: World, ec2: Any, spec: Json) -> Any:
         check_placement(world, ec2, placement, kind, zone)
     interfaces = spec.get("NetworkInterfaces", [])
     groups = []
-    for name in nic.pop("Groups", ["default"]):
+    for name in nic.pop("Groups", spec.get("SecurityGroupIds", ["default"])):
         groups.append(group := ec2.get_security_group_by_name_or_id(name, subnet.vpc_id))
         require(group and name not in world.unseen(), f"The group '{name}' does not exist", "InvalidGroup.NotFound")
     if bid := spot and spot.get("SpotOptions", {}).get("MaxPrice"):

@@ -1,8 +1,6 @@
-"""Runs a pretend AWS in a closed network until stdin closes. See README.md.
+"""Runs a pretend AWS in a closed network until stdin closes. See README.md."""
 
-Usage: main.py CACHE [--vms]
-"""
-
+import argparse
 import gc
 import json
 import os
@@ -15,12 +13,16 @@ import sandbox
 
 
 def main() -> None:
-    cache = Path(sys.argv[1]).resolve()
+    parser = argparse.ArgumentParser()
+    parser.add_argument("cache", type=Path)
+    parser.add_argument("--vms", action="store_true")
+    parser.add_argument("--rtt", type=float, default=0, help="seconds, between the command and the VPC")
+    arguments = parser.parse_args()
     # Whatever moto or a child prints must not be taken for a reply.
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     work, cgroups = sandbox.enter()
-    network = net.Network(work)
+    network = net.Network(work, arguments.rtt)
 
     # moto is imported only here: inside the closed network, and after the forks.
     os.environ["MOTO_EC2_LOAD_DEFAULT_AMIS"] = "false"
@@ -33,7 +35,7 @@ def main() -> None:
     from vm import Vm
     from world import World
 
-    world = World(work, cgroups, cache, network, Vm if "--vms" in sys.argv else Node)
+    world = World(work, cgroups, arguments.cache.resolve(), network, Vm if arguments.vms else Node)
     ec2.install(world)
     front.start(world)
     gc.freeze()

@@ -51,7 +51,8 @@ class Vm(Node):
         return [
             *in_vpc, "qemu-system-x86_64", "-accel", "tcg", "-M", "q35", "-m", "1024", "-nodefaults",
             "-display", "none", "-serial", "stdio", "-kernel", image / "vmlinuz", "-initrd", image / "initrd",
-            "-append", "root=/dev/vda console=ttyS0 quiet", "-drive", "file=root.qcow2,if=virtio,cache=unsafe",
+            "-append", "root=/dev/vda console=ttyS0 quiet mitigations=off",
+            "-drive", "file=root.qcow2,if=virtio,cache=unsafe",
             "-drive", "file=seed.iso,if=virtio,format=raw,readonly=on",
             "-device", "piix3-ide,id=ide0", "-drive", "file=store.raw,if=none,id=store,format=raw",
             "-device", "ide-hd,bus=ide0.0,drive=store,model=Amazon EC2 NVMe Instance Storage",

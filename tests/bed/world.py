@@ -49,6 +49,7 @@ class World:
         self.calls: list[Json] = []
         self.errors: list[str] = []  # what the bed could not honour; any fails the test
         self.held = 0
+        self.open_calls: list[str] = []
         self.released = threading.Event()
         self.files: dict[str, Json] = {"/address": {"text": f"{CLIENT}\n"}}
         self.policy: Json | None = None
@@ -90,11 +91,16 @@ class World:
             gpus[-1] = "missing"
         (node.seed / "gpus").write_text("\n".join(gpus))
         (node.seed / "adapters").write_text(str(instance.adapters))
+        if self.fault("bare"):
+            (node.seed / "bare").touch()
         return node
 
     def boot(self, instance: Instance) -> None:
         node, (private, *public) = self.nodes[instance.id], self.addresses[instance.id]
         scripts = [fault["script"] for fault in self.faults if fault.matches("boot-script", node=node.number)]
+        if slow := self.fault("slow-boot"):
+            due = int((self.born[instance.id] + slow["seconds"]) * 1e6)
+            scripts.append(f"left=$(({due} - ${{EPOCHREALTIME/./}})); ((left < 0)) || sleep ${{left}}e-6")
         private += f"/{instance.nics[0].subnet.cidr.prefixlen}"
         data = base64.b64decode(str(instance.user_data or ""))
         disks = [it for it in self.disks.values() if it.volume.attachment and it.volume.attachment.instance is instance]

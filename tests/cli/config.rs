@@ -180,6 +180,26 @@ fn faults_that_span_keys_are_explained() {
 }
 
 #[test]
+fn sizes_and_depths_past_the_limits_are_refused() {
+    let user = User::new();
+    let chain = |depth: u32| {
+        let links: String =
+            (1..depth).map(|link| format!("[cluster.t{link}]\nextends = 't{}'\n", link + 1)).collect();
+        format!("{links}[cluster.t{depth}]\nsize = 1000\ngpus = 'L4'\n")
+    };
+    user.config(&chain(32));
+    user.ok("show t1");
+    for (config, piece) in [
+        (chain(33), "more than 32 deep"),
+        (chain(1).replace("1000", "1001"), "from 1 to 1000"),
+        (chain(1) + &"#".repeat(1 << 20), "larger than"),
+    ] {
+        user.config(&config);
+        user.fails("start t1", 2, &[piece]);
+    }
+}
+
+#[test]
 fn a_secret_in_the_config_is_refused_and_not_repeated() {
     let user = User::new();
     user.config("[aws]\naws_secret_access_key = 'hunter2'");

@@ -84,6 +84,8 @@ fn spot_v100s_on_n1_with_a_deep_learning_image_and_a_service_account_run_mpi() {
     bed.ok("sshmaster -- true").says(&["now admits 198.51.100.7/32, and no longer 192.0.2.2/32"]);
     assert_eq!(json!(rules(&bed)), open_to("198.51.100.7"));
 
+    bed.config("[gcp]\nregion = 'us-central1'\nbroken =");
+    assert_eq!(bed.elsewhere().json("list --project research").as_array().unwrap().len(), 1);
     bed.config("[gcp]\nproject = 'research'\nregion = 'us-central1'\nbroken =");
     bed.delete_state();
     bed.ok("terminate -y");

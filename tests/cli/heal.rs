@@ -82,6 +82,12 @@ fn the_master_heals_under_a_role_that_reaches_only_its_own_cluster() {
     );
     bed.ok("terminate other -y");
 
+    // A rollback lists all that the cluster has, roles included.
+    bed.fails(&format!("sshmaster lab -- {gcluster} terminate lab"), 2, &["--yes"]);
+    let own: Vec<Value> =
+        bed.calls("GetRole").into_iter().filter(|call| call["key"] != "researcher").collect();
+    assert!(!own.is_empty() && own.iter().all(|call| call["error"] != "AccessDeniedException"), "{own:?}");
+
     // Its rounds are no work, and it does not fight the guard.
     let launched = bed.instances().len();
     eventually("the limit is set", || bed.run("limits lab --idle-timeout 20s").code == Some(0));

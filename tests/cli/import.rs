@@ -169,11 +169,14 @@ fn a_fault_names_its_line_shows_no_secret_and_writes_nothing() {
         let run = user.fails("import old -o new.toml", 2, &[complaint]);
         assert!(!run.stderr.contains("hunter2") && !user.path("new.toml").exists(), "{}", run.stderr);
     }
-    let private = "PLUGINS = p\n[plugin p]\nSETUP_CLASS = starcluster.plugins.pypkginstaller.PyPkgInstaller\nPACKAGES = git+https://me:hunter2@host/a, six";
+    let private = "PLUGINS = p\n[plugin p]\nSETUP_CLASS = starcluster.plugins.pypkginstaller.PyPkgInstaller\nPACKAGES = git+https://me:hunter2@host/a, six,\n  tokenizers>=0.1";
     user.write(".starcluster/config", format!("{SMALL}{private}"));
     user.ok("show").says(&["StarCluster has one", "`gcluster import`"]);
     user.fails("-c .starcluster/config show", 2, &["is a StarCluster config", "gcluster import"]);
     user.ok("import -o new.toml").says(&["may hold a password"]);
-    assert!(user.read("new.toml").contains("[\"six\"]") && !user.read("new.toml").contains("hunter2"));
+    assert!(
+        user.read("new.toml").contains("[\"six\", \"tokenizers>=0.1\"]")
+            && !user.read("new.toml").contains("hunter2")
+    );
     user.fails("import -o new.toml", 1, &["exists, and was left as it is"]);
 }

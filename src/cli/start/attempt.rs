@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -14,9 +15,10 @@ use crate::config::Config;
 use crate::engine::{self, Interrupts, Program, Start, Teardown, baked, volumes};
 use crate::error::{Error, Kind, Result};
 use crate::find::{Query, Search};
+use crate::head_start::head_start;
 use crate::plan::{Ladder, Present};
-use crate::provider::{self, Node, NodeState, Place, Provider, labels};
-use crate::state::{Folder, Record};
+use crate::provider::{self, Node, NodeState, Place, Provider, Site, labels};
+use crate::state::{self, Folder, Record};
 use crate::ui::plan::Plan;
 use crate::ui::{self, Stopwatch};
 use crate::{money, names, plugin};
@@ -37,6 +39,14 @@ pub struct Attempt<'a> {
     pub may_move_on: bool,
 }
 
+/// What the first look at a place has found, beside the cluster itself.
+struct Scene<'a> {
+    owner: &'a str,
+    others: Vec<Cluster>,
+    /// Of the template that is to be started, if that is under way.
+    survey: Option<BoxFuture<'a, Result<Box<dyn Site>>>>,
+}
+
 impl Attempt<'_> {
     pub async fn run(&self, place: &Place) -> Result<()> {
         let (stopwatch, name) = (Stopwatch::start(), self.name);
@@ -45,12 +55,22 @@ impl Attempt<'_> {
         let folder = Folder::of(place, name)?;
         let _lock = if self.args.dry_run { None } else { Some(folder.lock(name)?) };
 
-        let (all, owner) = tokio::try_join!(self.observe_at_rest(provider), provider.owner())?;
+        let look = async { tokio::try_join!(self.observe_at_rest(provider), provider.owner()) };
+        // A cluster that this machine has no record of is most likely new.
+        let (seen, survey) = match self.wanted.filter(|_| place.is_cloud() && folder.record().is_none()) {
+            Some(wanted) => {
+                let (seen, survey) = head_start(look, provider.survey(&wanted.template)).await;
+                (seen, Some(survey))
+            }
+            None => (look.await, None),
+        };
+        let (all, owner) = seen?;
         let (listed, others): (Vec<Node>, Vec<Node>) =
             all.into_iter().partition(|node| node.cluster() == name);
         let cluster = Cluster::new(name, place, listed.clone());
         let begun = folder.record().filter(|_| !folder.journal().unseen(&listed).is_empty());
         let exists = cluster.is_alive();
+        let survey = survey.filter(|_| !exists && begun.is_none());
         let footing = match exists {
             true => self.resume(provider, &cluster, listed).await?,
             false if self.args.no_create => {
@@ -66,7 +86,8 @@ impl Attempt<'_> {
             cluster.master().filter(|master| master.state == NodeState::Stopped && footing.helm.is_some());
         let owner = if exists { cluster.label(labels::OWNER) } else { &owner };
         let others = Cluster::group(place, others.into_iter().filter(Node::is_alive).collect());
-        let outcome = self.carry_out(provider, &folder, footing, owner, &others, stopwatch).await;
+        let outcome =
+            self.carry_out(provider, &folder, footing, Scene { owner, others, survey }, stopwatch).await;
         match (outcome, woken) {
             (Err(error), Some(_)) => {
                 Err(error
@@ -81,8 +102,7 @@ impl Attempt<'_> {
         provider: &dyn Provider,
         folder: &Folder,
         footing: Footing,
-        owner: &str,
-        others: &[Cluster],
+        Scene { owner, others, survey }: Scene<'_>,
         mut stopwatch: Stopwatch,
     ) -> Result<()> {
         let (globals, args, name, place) = (self.globals, self.args, self.name, provider.place());
@@ -99,7 +119,11 @@ impl Attempt<'_> {
         let plugins = if args.create_only { &[] } else { &record.plugins[..] };
         let survey = async {
             let movable = |error: &Error| self.may_move_on && is_new && error.kind == Kind::Usage;
-            baked::survey(provider, &record.template, plugins, owner)
+            let plain = match survey {
+                Some(begun) => begun,
+                None => provider.survey(&record.template),
+            };
+            baked::survey(provider, &record.template, plugins, owner, plain)
                 .await
                 .map_err(|error| if movable(&error) { Error { kind: Kind::NoRoom, ..error } } else { error })
         };
@@ -162,7 +186,7 @@ impl Attempt<'_> {
             return if globals.json { ui::json(&plan.to_json(preview)) } else { ui::result(plan.to_text()) };
         }
         stopwatch.lap("prepare");
-        match self.doubts(&plan, cut_off.is_some(), is_new, others) {
+        match self.doubts(&plan, cut_off.is_some(), is_new, &others) {
             doubts if doubts.is_empty() || globals.yes => ui::status(plan.to_text()),
             doubts => {
                 ui::notice(plan.to_text());
@@ -237,6 +261,9 @@ impl Attempt<'_> {
     /// Someone who forgets `--local` or `--region` while repairing a cluster must not get a second one.
     async fn refuse_namesake(&self, place: &Place) -> Result<()> {
         let (name, mut elsewhere) = (self.name, self.globals.remembered(Some(self.name)));
+        // Under the profile or project that it was started with, too: this machine keeps one record for both.
+        elsewhere.extend(state::records().into_iter().filter(|it| it.name == name).map(|it| it.place));
+        elsewhere.dedup();
         elsewhere.retain(|other| other != place);
         let search =
             Search::run(&elsewhere, self.config, Query { name: Some(name), ..Query::default() }).await;

@@ -27,6 +27,10 @@ impl Triage {
         Self { checkup: Checkup::new(login), rounds: 0, doubted: BTreeMap::new() }
     }
 
+    pub fn hang_up(&mut self) {
+        self.checkup.hang_up();
+    }
+
     /// While a node is, no other change can be made: each needs every node's help.
     pub fn is_in_doubt(&self) -> bool {
         !self.doubted.is_empty()

@@ -267,6 +267,7 @@ impl<'a> Watcher<'a> {
     }
 
     async fn carry_out(&mut self, errand: Errand) -> Result<()> {
+        self.triage.hang_up();
         let change = match Change::begin(self.provider, &self.cluster, self.config, &self.login).await {
             Err(error) if error.kind == Kind::Locked => return Ok(()),
             change => change?,

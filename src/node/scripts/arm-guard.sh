@@ -3,7 +3,5 @@
 set -euo pipefail
 mapfile -t orders <<<"$GCLUSTER_ORDERS"
 /usr/local/lib/gcluster/guard set "${orders[@]}"
-if ! systemctl is-active --quiet gcluster-guard; then
-    systemctl start gcluster-guard
-fi
+[[ -L /run/systemd/units/invocation:gcluster-guard.service ]] || systemctl start gcluster-guard
 rm -f /var/lib/gcluster/guard/{launching,reason,paused}

@@ -19,8 +19,10 @@ done </proc/devices
 device() {
     local path=/dev/$1 wanted
     printf -v wanted '%x:%x:666' "$2" "$3"
-    [[ ! -c $path || $(stat -c %t:%T:%a "$path") != "$wanted" ]] || return 0
-    rm -f "$path"
+    if [[ -e $path || -L $path ]]; then
+        [[ ! -c $path || $(stat -c %t:%T:%a "$path") != "$wanted" ]] || return 0
+        rm -f "$path"
+    fi
     mknod -m 666 "$path" c "$2" "$3"
 }
 
@@ -31,8 +33,8 @@ device nvidiactl "$major" 255
 [[ ! ${majors["nvidia-modeset"]-} ]] || device nvidia-modeset "${majors["nvidia-modeset"]}" 254
 # A GPU's minor is not its index in nvidia-smi.
 for file in /proc/driver/nvidia/gpus/*/information; do
-    minor=$(awk '/^Device Minor:/ { print $3 }' "$file")
-    device "nvidia$minor" "$major" "$minor"
+    read -r -d '' facts <"$file" || true
+    [[ ! $facts =~ Device\ Minor:[[:space:]]*([0-9]+) ]] || device "nvidia${BASH_REMATCH[1]}" "$major" "${BASH_REMATCH[1]}"
 done
 if [[ ${majors["nvidia-uvm"]-} ]]; then
     device nvidia-uvm "${majors["nvidia-uvm"]}" 0

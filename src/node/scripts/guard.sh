@@ -172,7 +172,7 @@ watch() {
     while load; do
         terminal=$(terminal_time)
         echo "$terminal" >$run/terminal
-        if ((idle == 0)) || is_working || ((sampled == 0)); then busy_at=$now; fi
+        if ((idle == 0)) || [[ -e $state/launching ]] || is_working || ((sampled == 0)); then busy_at=$now; fi
         busy_at=$((terminal > busy_at ? terminal : busy_at)) busy_at=$((renewed > busy_at ? renewed : busy_at))
         echo $busy_at >$run/busy_at
         echo "$now" >$run/sampled

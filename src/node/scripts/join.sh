@@ -4,10 +4,11 @@ set -euo pipefail
 # shellcheck source=src/node/scripts/lib.sh
 source "$GCLUSTER_LIB"
 
-"${GCLUSTER_LIB%/*}/hosts"
-gcluster_write /etc/ssh/gcluster/known_hosts <<<"gcluster-node $GCLUSTER_HOST_KEY"
-gcluster_write /etc/ssh/ssh_config.d/00-gcluster.conf <<END
-Host$(awk '{ printf " %s %s", $1, $2 }' /etc/gcluster/nodes)
+_gcluster_name_nodes
+hosts=
+while read -r name address _; do hosts+=" $name $address"; done </etc/gcluster/nodes
+_gcluster_put /etc/ssh/ssh_config.d/00-gcluster.conf <<END
+Host$hosts
     IdentityFile /etc/ssh/gcluster/id/%u
     IdentityFile ~/.ssh/id_ed25519
     IdentityFile ~/.ssh/id_rsa

@@ -5,9 +5,9 @@ _gcluster_no_nfs="a cluster with share_home = false and no volumes needs no NFS"
 
 # Fails in a local container, where Docker shares /home instead.
 gcluster_can_mount() {
-    local capabilities
-    capabilities=$(awk '/^CapBnd/ { print $2 }' /proc/self/status)
-    ((0x$capabilities >> 21 & 1))
+    local status
+    read -r -d '' status </proc/self/status || true
+    [[ $status =~ CapBnd:[[:space:]]*([0-9a-f]+) ]] && ((0x${BASH_REMATCH[1]} >> 21 & 1))
 }
 
 # gcluster_share FOLDER: on the master, serves it. On a worker, mounts it, now and at each boot.

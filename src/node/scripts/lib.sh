@@ -32,10 +32,30 @@ gcluster_write() {
     mv -f "$1.new" "$1"
 }
 
+# _gcluster_put FILE [UMASK] <TEXT: like that, for a short text, with hardly a process started. A new file is written
+# in place.
+_gcluster_put() {
+    local text old='' file=$1
+    LC_ALL=C IFS= read -r -d '' text || true
+    [[ -d ${1%/*} ]] || mkdir -p "${1%/*}"
+    if [[ -e $1 ]]; then
+        LC_ALL=C IFS= read -r -d '' old <"$1" || true
+        [[ $old != "$text" ]] || return 0
+        file=$1.new
+    fi
+    gcluster_changed=true
+    (umask "${2:-022}" && printf '%s' "$text" >"$file") || return
+    [[ $file != "$1" ]] || return 0
+    # In a container /etc/hosts is a mount, which can be rewritten but not replaced.
+    mv -f "$file" "$1" 2>/dev/null || { rm "$file" && printf '%s' "$text" >"$1"; }
+}
+
 # gcluster_block FILE NAME [top] <CONTENT: keeps CONTENT in a marked block, and leaves the rest alone.
 gcluster_block() {
     local begin="# BEGIN gcluster $2" end="# END gcluster $2" block rest="" line inside=false
-    block=$begin$'\n'$(cat)$'\n'$end$'\n'
+    LC_ALL=C IFS= read -r -d '' block || true
+    while [[ $block == *$'\n' ]]; do block=${block%$'\n'}; done
+    block=$begin$'\n'$block$'\n'$end$'\n'
     if [[ -e $1 ]]; then
         while IFS= read -r line || [[ $line ]]; do
             [[ $line != "$begin" ]] || inside=true
@@ -43,14 +63,25 @@ gcluster_block() {
             [[ $line != "$end" ]] || inside=false
         done <"$1"
     fi
-    local text=$rest$block
+    local text=$rest$block file=$1
     [[ ${3-} != top ]] || text=$block$rest
-    # In a container /etc/hosts is a mount, which can be rewritten but not replaced.
-    if [[ -e $1 ]] && mountpoint -q "$1"; then
-        printf '%s' "$text" >"$1"
-    else
-        gcluster_write "$(realpath -m "$1")" < <(printf '%s' "$text")
-    fi
+    [[ ! -L $file && $file == /* ]] || file=$(realpath -m "$file")
+    _gcluster_put "$file" <<<"${text%$'\n'}"
+}
+
+# The names go above any line that maps one of them to loopback.
+_gcluster_name_nodes() {
+    local name address lines=
+    while read -r name address _; do lines+="$address $name"$'\n'; done </etc/gcluster/nodes
+    gcluster_block /etc/hosts hosts top <<<"$lines"
+}
+
+_gcluster_report_baked() {
+    local file hash hashes=
+    for file in /var/lib/gcluster/baked/*; do
+        ! read -r hash 2>/dev/null <"$file" || hashes+="$hash "
+    done
+    echo "@gcluster baked=$hashes"
 }
 
 # gcluster_service NAME <UNIT: installs a service, and starts it as gcluster_start does.

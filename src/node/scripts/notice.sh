@@ -17,7 +17,7 @@ drain() {
 }
 
 if [[ $1 == await ]]; then
-    until is_noticed; do sleep 5; done
+    until sleep 5 && is_noticed; do :; done
 fi
 drain eviction &
 "$here/guard" evict

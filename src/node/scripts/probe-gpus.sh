@@ -10,29 +10,34 @@ if ! command -v nvidia-smi >/dev/null; then
     exit 0
 fi
 
-report() { echo "@gcluster $1=$(head -c 32000 | base64 -w 0)"; }
-# A process that is stuck in the driver cannot be killed, so it must not hold a pipe that is waited on.
-query() {
-    local output status
-    output=$(mktemp)
-    timeout -k 2 "$1" nvidia-smi --format=csv,noheader,nounits "--query-gpu=index,$2" &>"$output"
-    status=$?
-    cat "$output"
-    rm -f "$output"
-    return $status
+# A report is one line, so its own lines are parted by tabs.
+report() {
+    local text=${2:0:32000}
+    text=${text//$'\t'/ }
+    echo "@gcluster $1=${text//$'\n'/$'\t'}"
 }
 
-# Without persistence mode, the first call on eight GPUs can take most of a minute.
-listing=$(query 90 "uuid,name,pci.bus_id,driver_version,memory.total,memory.used,utilization.gpu,temperature.gpu,\
-ecc.errors.uncorrected.volatile.total,retired_pages.pending")
+# A process that is stuck in the driver cannot be killed, so it must not hold a pipe that is waited on.
+# Without persistence mode, a call on eight GPUs can take most of a minute.
+query() { timeout -k 2 90 nvidia-smi --format=csv,noheader,nounits "--query-gpu=$1" &>"$output"; }
+
+output=/run/gcluster-smi.$$
+fields=index,uuid,name,pci.bus_id,driver_version,memory.total,memory.used,utilization.gpu,temperature.gpu
+fields+=,ecc.errors.uncorrected.volatile.total,retired_pages.pending
+query $fields,remapped_rows.failure,remapped_rows.pending
 status=$?
+# An older driver refuses the whole query for one field that it does not know.
+if ((status != 0 && status != 124 && status != 137)); then
+    query $fields
+    status=$?
+fi
+read -r -d '' listing <"$output"
+rm -f "$output"
 echo "@gcluster smi_status=$status"
-report smi <<<"$listing"
-# Apart, since an older driver refuses the whole query for one field that it does not know.
-((status != 0)) || query 60 remapped_rows.failure,remapped_rows.pending | report remaps
+report smi "$listing"
 # The journal keeps what has left the kernel's ring buffer. One line is enough for each GPU and code.
-{ dmesg; journalctl --dmesg --quiet --output cat; } 2>/dev/null |
-    grep -oE 'NVRM: Xid \([^)]*\): [0-9]+,' | sort -u | report xids
+report xids "$({ dmesg; journalctl --dmesg --quiet --output cat; } 2>/dev/null |
+    awk 'match($0, /NVRM: Xid \([^)]*\): [0-9]+,/) && !seen[xid = substr($0, RSTART, RLENGTH)]++ { print xid }')"
 
 files=(/dev/nvidia[0-9]*)
 if [[ ! -c ${files[0]} || ${#files[@]} -lt $gpus || ! -c /dev/nvidiactl ]]; then

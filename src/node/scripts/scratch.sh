@@ -15,9 +15,12 @@ is_blank() {
 }
 
 use_instance_store() {
-    local disks disk mounted blank=()
-    mapfile -t disks < <(lsblk -dnpo NAME,MODEL 2>/dev/null | awk '/Instance.Storage/ { print $1 }')
+    local disks=() disk model mounted blank=()
+    while read -r disk model; do
+        [[ $model != *Instance?Storage* ]] || disks+=("$disk")
+    done < <(exec lsblk -dnpo NAME,MODEL 2>/dev/null)
     ((${#disks[@]})) || return 0
+    ! mountpoint -q /scratch || return 0
 
     # The Deep Learning image formats these disks itself, and may be at it right now.
     if systemctl is-enabled --quiet dlami-nvme.service 2>/dev/null; then
@@ -52,6 +55,6 @@ use_instance_store() {
     mount -o noatime "$disk" /scratch
 }
 
-mkdir -p /scratch
-mountpoint -q /scratch || use_instance_store
-chmod 1777 /scratch
+[[ -d /scratch ]] || mkdir -m 1777 /scratch
+use_instance_store
+[[ -k /scratch ]] || chmod 1777 /scratch

@@ -6,23 +6,38 @@ source "$GCLUSTER_LIB"
 here=${GCLUSTER_LIB%/*}
 trust=/etc/ssh/gcluster
 
+reload_sshd() { systemctl reload ssh.service 2>/dev/null || systemctl reload sshd.service; }
+
 replace_boot_key() {
+    local pid name
     echo "$GCLUSTER_HOST_KEY" >/etc/ssh/ssh_host_ed25519_key.pub
     mv -f $trust/host_key /etc/ssh/ssh_host_ed25519_key
-    systemctl reload ssh.service 2>/dev/null || systemctl reload sshd.service
+    _gcluster_put $trust/known_hosts <<<"gcluster-node $GCLUSTER_HOST_KEY"
+    # systemd would first test sshd's settings, which on a new node have only just been read.
+    if [[ ! -e /etc/gcluster/nodes ]] && { read -r pid </run/sshd.pid && read -r name <"/proc/$pid/comm"; } 2>/dev/null &&
+        [[ $name == sshd ]]; then
+        kill -HUP "$pid"
+    else
+        reload_sshd
+    fi
 }
 
+# sshd refuses a login only after its key has passed. ssh-keyscan's key exchange would take twice as long.
 await_lasting_key() {
-    local pause
+    local pause said
     for pause in 0.02 0.1 0.3 1 2 4 8; do
-        [[ $(ssh-keyscan -t ed25519 127.0.0.1 2>/dev/null) != *"$GCLUSTER_HOST_KEY"* ]] || return 0
+        said=$(ssh -F /dev/null -n -o{BatchMode=yes,ConnectTimeout=10,PreferredAuthentications=none,StrictHostKeyChecking=yes} \
+            -o{HostKeyAlias=gcluster-node,GlobalKnownHostsFile=$trust/known_hosts,UserKnownHostsFile=/dev/null} \
+            -oKexAlgorithms=curve25519-sha256,ecdh-sha2-nistp256 127.0.0.1 2>&1) || true
+        [[ $said != *"Permission denied ("* ]] || return 0
+        [[ $pause != 1 ]] || reload_sshd
         sleep $pause
     done
     gcluster_fail "sshd does not show the cluster's host key; does the image set its own HostKey?"
 }
 
 name_node() {
-    printf 'node=%q\ngpus=%q\n' "$GCLUSTER_NODE" "$GCLUSTER_GPUS" | gcluster_write /etc/gcluster/node
+    _gcluster_put /etc/gcluster/node <<<"node=$GCLUSTER_NODE"$'\n'"gpus=$GCLUSTER_GPUS"
     [[ -e /etc/gcluster/nodes ]] || gcluster_block /etc/hosts hosts top <<<"$GCLUSTER_NODE_IP $GCLUSTER_NODE"
     [[ $HOSTNAME == "$GCLUSTER_NODE" ]] || echo "$GCLUSTER_NODE" 2>/dev/null >/proc/sys/kernel/hostname ||
         hostname "$GCLUSTER_NODE"
@@ -30,17 +45,18 @@ name_node() {
 }
 
 make_user() {
-    local user=$GCLUSTER_USER shell account
+    local user=$GCLUSTER_USER shell account entry group=(--user-group)
     command -v "$GCLUSTER_SHELL" >/dev/null || gcluster_install "apt:$GCLUSTER_SHELL" "dnf:${GCLUSTER_SHELL/#csh/tcsh}"
     shell=$(command -v "$GCLUSTER_SHELL")
-    if ! getent passwd "$user" >/dev/null; then
+    if ! entry=$(getent passwd "$user"); then
         # An image may have an earlier cluster's user.
         uid=2000
         while getent passwd $uid >/dev/null; do uid=$((uid + 1)); done
-        groupadd --force --gid $uid "$user"
-        useradd --uid $uid --gid "$user" --no-create-home --shell "$shell" --password '*' "$user"
+        ! getent group "$user" >/dev/null || group=(--gid "$user")
+        useradd --uid $uid "${group[@]}" --no-create-home --no-log-init --shell "$shell" --password '*' "$user"
+        entry=$(getent passwd "$user")
     fi
-    IFS=: read -ra account < <(getent passwd "$user")
+    IFS=: read -ra account <<<"$entry"
     uid=${account[2]} home=${account[5]}
     ((uid >= 1000)) || gcluster_fail "$user is one of the image's system accounts; choose another \`user\`"
     [[ ${account[6]} == "$shell" ]] || usermod --shell "$shell" "$user"
@@ -51,7 +67,7 @@ make_user() {
         chown -R "$user:" "$home"
         chmod 750 "$home"
     fi
-    gcluster_write /etc/sudoers.d/gcluster-user 440 <<<"$user ALL=(ALL) NOPASSWD:ALL"
+    _gcluster_put /etc/sudoers.d/gcluster-user 337 <<<"$user ALL=(ALL) NOPASSWD:ALL"
     install -m 600 -o "$user" $trust/id/root "$trust/id/$user"
     for user in root "$user"; do
         printf '%s\n' "$GCLUSTER_LOGIN_KEY" "$GCLUSTER_CLUSTER_KEY" >"$trust/authorized_keys/$user"
@@ -59,7 +75,7 @@ make_user() {
 }
 
 install_boot_service() {
-    gcluster_write /etc/systemd/system/gcluster-boot.service <<END
+    _gcluster_put /etc/systemd/system/gcluster-boot.service <<END
 [Unit]
 Description=GPU device files, scratch space and host names for gcluster
 After=local-fs.target systemd-modules-load.service dlami-nvme.service
@@ -74,14 +90,13 @@ ExecStart=$here/on-boot
 [Install]
 WantedBy=multi-user.target
 END
-    mkdir -p /etc/systemd/system/multi-user.target.wants
     ln -sf ../gcluster-boot.service /etc/systemd/system/multi-user.target.wants/
 }
 
 await_spot_notice() {
     { $GCLUSTER_IS_SPOT && gcluster_has_metadata_service; } || return 0
     command -v curl >/dev/null || gcluster_install curl
-    gcluster_write /etc/systemd/system/gcluster-notice.service <<END
+    _gcluster_put /etc/systemd/system/gcluster-notice.service <<END
 [Unit]
 Description=Drains this node when its spot notice comes
 [Service]
@@ -96,9 +111,13 @@ END
 }
 
 report() {
-    local cpus cores memory_kb limit
+    local cpus cores memory_kb limit file line
+    local -A siblings=()
     cpus=$(nproc)
-    cores=$(sort -u /sys/devices/system/cpu/cpu[0-9]*/topology/thread_siblings_list 2>/dev/null | wc -l) || true
+    for file in /sys/devices/system/cpu/cpu[0-9]*/topology/thread_siblings_list; do
+        ! read -r line 2>/dev/null <"$file" || siblings[$line]=
+    done
+    cores=${#siblings[@]}
     ((cores > 0 && cores < cpus)) || cores=$cpus
     read -r _ memory_kb _ </proc/meminfo
     # A container's share may be less than the machine's memory.
@@ -106,7 +125,7 @@ report() {
         ((limit / 1024 > memory_kb)) || memory_kb=$((limit / 1024))
     fi
     printf '@gcluster %s\n' "cpus=$cpus" "cores=$cores" "memory_mb=$((memory_kb / 1024))" "uid=$uid" "home=$home"
-    echo "@gcluster baked=$(cat /var/lib/gcluster/baked/* 2>/dev/null | xargs)"
+    _gcluster_report_baked
 }
 
 mapfile -t orders <<<"$GCLUSTER_ORDERS"

@@ -12,7 +12,7 @@ pub fn code<E: ProvideErrorMetadata>(error: &SdkError<E>) -> &str {
 }
 
 fn profile_flag(profile: Option<&str>) -> String {
-    let profile = profile.map(str::to_owned).or_else(|| std::env::var("AWS_PROFILE").ok());
+    let profile = profile.map(str::to_owned).or_else(|| crate::names::variable("AWS_PROFILE"));
     profile.map(|profile| format!(" --profile {profile}")).unwrap_or_default()
 }
 

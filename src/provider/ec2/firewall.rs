@@ -5,6 +5,7 @@ use ipnet::IpNet;
 use tokio::time::{Duration, Instant, sleep};
 
 use super::errors::code;
+use super::fabric::group_name;
 use super::inventory::of_cluster;
 use super::{CONSISTENCY_LAG, Ec2, filter, labels_of, once_visible, tag_specification};
 use crate::config::values::{GroupId, Port, Protocol, Source};
@@ -83,6 +84,9 @@ fn this_machine() -> String {
     format!("{FROM_TEMPLATE} {}", state::machine_id())
 }
 
+/// The clusters' groups, and this machine's address.
+pub type Admission = Result<(Vec<SecurityGroup>, Option<IpNet>)>;
+
 pub struct Group {
     pub id: String,
     /// None if it has just been made.
@@ -92,7 +96,7 @@ pub struct Group {
 impl Ec2 {
     pub(super) async fn create_or_adopt_group(&self, vpc: &str, labels: &Labels) -> Result<Group> {
         let cluster = labels.get(labels::CLUSTER).unwrap_or_default();
-        let name = format!("gcluster-{cluster}");
+        let name = group_name(labels);
         let deadline = Instant::now() + CONSISTENCY_LAG;
         loop {
             match self.group_request(vpc, labels).send().await {
@@ -124,8 +128,7 @@ impl Ec2 {
         labels: &Labels,
     ) -> aws_sdk_ec2::operation::create_security_group::builders::CreateSecurityGroupFluentBuilder {
         let cluster = labels.get(labels::CLUSTER).unwrap_or_default();
-        let request =
-            self.client.create_security_group().group_name(format!("gcluster-{cluster}")).vpc_id(vpc);
+        let request = self.client.create_security_group().group_name(group_name(labels)).vpc_id(vpc);
         let request = request.description(format!("Nodes of the gcluster cluster {cluster}"));
         request.tag_specifications(tag_specification(ResourceType::SecurityGroup, labels))
     }
@@ -155,12 +158,8 @@ impl Ec2 {
         let members = IpPermission::builder().ip_protocol("-1").user_id_group_pairs(members).build();
         let request =
             self.client.authorize_security_group_egress().group_id(&group.id).ip_permissions(members);
-        match once_visible(|| request.clone().send()).await {
-            Err(error) if code(&error) != "InvalidPermission.Duplicate" => {
-                Err(self.failure("ec2:AuthorizeSecurityGroupEgress")(error))
-            }
-            _ => Ok(()),
-        }
+        let reply = once_visible(|| request.clone().send()).await;
+        self.unless("InvalidPermission.Duplicate", "ec2:AuthorizeSecurityGroupEgress", reply).map(drop)
     }
 
     /// Fails unless the user's own groups are all in this VPC.
@@ -181,16 +180,26 @@ impl Ec2 {
         }
     }
 
+    pub(super) async fn groups(&self, cluster: Option<&str>) -> Result<Vec<SecurityGroup>> {
+        let pages = self.client.describe_security_groups().filters(of_cluster(cluster)).into_paginator();
+        pages.items().send().try_collect().await.map_err(self.failure("ec2:DescribeSecurityGroups"))
+    }
+
+    pub(super) async fn read_admission(&self, cluster: Option<&str>, with_caller: bool) -> Admission {
+        tokio::try_join!(self.groups(cluster), caller::address_if(with_caller))
+    }
+
     /// Opens SSH to `sources`, and moves this machine's rules if its address has changed.
     /// Returns what the user should be told.
     pub(super) async fn admit_sources(&self, cluster: &str, sources: &[Source]) -> Result<Option<String>> {
-        let groups = self.client.describe_security_groups().filters(of_cluster(Some(cluster)));
-        let (groups, caller) = tokio::join!(groups.into_paginator().items().send().try_collect(), async {
-            if sources.contains(&Source::Auto) { caller::address().await.map(Some) } else { Ok(None) }
-        });
-        let (groups, caller) = (groups.map_err(self.failure("ec2:DescribeSecurityGroups"))?, caller?);
+        let with_caller = sources.contains(&Source::Auto);
+        let foreseen = self.foreseen.lock().await.take().filter(|_| with_caller);
+        let (groups, caller) = match foreseen {
+            Some(admission) => admission?,
+            None => self.read_admission(Some(cluster), with_caller).await?,
+        };
         let mut news = None;
-        for group in &groups {
+        for group in groups.iter().filter(|it| labels_of(it.tags()).get(labels::CLUSTER) == Some(cluster)) {
             let (id, existing) = (group.group_id().unwrap_or_default(), Rule::all_in(group));
             let mut wanted: Vec<Rule> =
                 sources.iter().filter_map(|source| Rule::new(&Port::SSH, *source, caller)).collect();
@@ -251,18 +260,9 @@ impl Ec2 {
             return Ok(());
         }
         let permissions = rules.iter().map(|rule| rule.to_api(false)).collect();
-        match self
-            .client
-            .revoke_security_group_ingress()
-            .group_id(group)
-            .set_ip_permissions(Some(permissions))
-            .send()
-            .await
-        {
-            Err(error) if code(&error) != "InvalidPermission.NotFound" => {
-                Err(self.failure("ec2:RevokeSecurityGroupIngress")(error))
-            }
-            _ => Ok(()),
-        }
+        let request =
+            self.client.revoke_security_group_ingress().group_id(group).set_ip_permissions(Some(permissions));
+        self.unless("InvalidPermission.NotFound", "ec2:RevokeSecurityGroupIngress", request.send().await)
+            .map(drop)
     }
 }

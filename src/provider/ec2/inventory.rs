@@ -53,11 +53,10 @@ impl Ec2 {
 
     pub(super) async fn other_resources(&self, cluster: Option<&str>) -> Result<Vec<Resource>> {
         let requests = self.client.describe_spot_instance_requests().filters(of_cluster(cluster));
-        let groups = self.client.describe_security_groups().filters(of_cluster(cluster));
         let disks = self.client.describe_volumes().filters(of_cluster(cluster));
         let (requests, groups, disks, addresses, placements, images) = tokio::join!(
             requests.into_paginator().items().send().try_collect(),
-            groups.into_paginator().items().send().try_collect(),
+            self.groups(cluster),
             disks.into_paginator().items().send().try_collect(),
             self.addresses(cluster),
             self.placement_groups(cluster),
@@ -76,7 +75,7 @@ impl Ec2 {
                 found.push(resource(SPOT_REQUEST, request.spot_instance_request_id(), request.tags()));
             }
         }
-        for group in groups.map_err(self.failure("ec2:DescribeSecurityGroups"))? {
+        for group in groups? {
             let group = resource(SECURITY_GROUP, group.group_id(), group.tags());
             found.extend(self.roles_behind(&group).await?);
             found.push(group);
@@ -87,9 +86,7 @@ impl Ec2 {
                 let removal =
                     format!("aws ec2 delete-volume --volume-id {} {}", resource.id, self.place.flags());
                 resource.disk = Some((disk.size().unwrap_or_default().unsigned_abs(), removal));
-                resource.holds_data =
-                    resource.labels.get(labels::FIRST_NODE).is_none_or(|first| first == "0")
-                        && resource.labels.get(labels::TEMPLATE) != Some(labels::BUILDER);
+                resource.holds_data = resource.labels.is_of_masters_disk();
                 found.push(resource);
             }
         }

@@ -81,9 +81,7 @@ impl Site for Ec2Site {
 
     async fn adopt(&self, labels: &Labels) -> Result<()> {
         let cluster = labels.get(labels::CLUSTER).unwrap_or_default();
-        let groups = self.ec2.client.describe_security_groups().filters(inventory::of_cluster(Some(cluster)));
-        let groups = groups.into_paginator().items().send().try_collect().await;
-        let mut groups = groups.map_err(self.ec2.failure("ec2:DescribeSecurityGroups"))?.into_iter();
+        let mut groups = self.ec2.groups(Some(cluster)).await?.into_iter();
         let group = groups.find(|it| it.vpc_id() == Some(&self.network.vpc)).and_then(|it| it.group_id);
         let _ = self
             .group

@@ -21,12 +21,14 @@ mod session;
 mod survey;
 mod volumes;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_config::SdkConfig;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
+use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 pub use self::images::is_alias;
@@ -51,6 +53,7 @@ pub struct Ec2 {
     config: SdkConfig,
     client: aws_sdk_ec2::Client,
     clock: clock::Clock,
+    foreseen: Arc<Mutex<Option<firewall::Admission>>>,
 }
 
 impl Ec2 {
@@ -64,7 +67,7 @@ impl Ec2 {
                 .retry_classifier(credentials)
                 .build(),
         );
-        Ok(Self { place: Place { region, ..place.clone() }, client, clock, config })
+        Ok(Self { place: Place { region, ..place.clone() }, client, clock, config, foreseen: Arc::default() })
     }
 
     /// Every region that the account has enabled.
@@ -126,6 +129,11 @@ impl Provider for Ec2 {
 
     async fn prices(&self, entries: &[Entry]) -> Result<Prices> {
         self.prices_for(entries).await
+    }
+
+    async fn foresee_admission(&self, cluster: Option<&str>) {
+        let admission = self.read_admission(cluster, true).await;
+        *self.foreseen.lock().await = Some(admission);
     }
 
     async fn admit(&self, cluster: &str, sources: &[Source]) -> Result<Option<String>> {

@@ -78,6 +78,12 @@ pub fn role_policy(template: &Template, role: Role, cluster: &str, region: Optio
     policy.allow_buckets();
     if template.heal && role == Role::Master {
         policy.allow_launches();
+        if Role::Master.is_made(template) {
+            // A rollback lists all that the cluster has.
+            let arns =
+                [roles::PATH, "/"].map(|path| format!("arn:aws:iam::*:role{path}gcluster-{cluster}-*"));
+            policy.allow("FindRoles", &["iam:GetRole"], arns.into(), Value::Null);
+        }
         if Role::Worker.is_made(template) {
             let name =
                 region.map_or(format!("gcluster-{cluster}-*-worker"), |it| Role::Worker.name(cluster, it));

@@ -7,7 +7,7 @@ use aws_config::Region;
 use aws_config::retry::RetryConfig;
 use aws_sdk_ec2::primitives::DateTime;
 use aws_sdk_pricing::types::{Filter, FilterType};
-use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -23,7 +23,38 @@ pub const ADDRESS_PRICE: f64 = 0.005;
 /// A snapshot's GB beside gp3's, as in us-east-1: $0.05 and $0.08 a month.
 const SNAPSHOT_SHARE: f64 = 0.625;
 
+/// Well within the bursts that EC2 and the Pricing API allow.
+const CALLS_AT_ONCE: usize = 8;
+const PRICING_PATIENCE: Duration = Duration::from_secs(8);
+
 impl Ec2 {
+    /// A page's token comes only with the page before, so each type, and each stretch of time, is asked for apart.
+    /// A change may be there twice.
+    pub async fn long_spot_history(
+        &self,
+        types: &[String],
+        zone: Option<&str>,
+        start: Timestamp,
+        end: Timestamp,
+    ) -> Result<Histories> {
+        let span = end.duration_since(start);
+        let stretches =
+            (CALLS_AT_ONCE.div_ceil(types.len().max(1)) as i32).min(1 + span.as_hours() as i32 / (5 * 24));
+        let edge = |index: i32| start + span * index / stretches;
+        let mut asks = Vec::new();
+        for name in types.chunks(1) {
+            asks.extend(
+                (0..stretches).map(|index| self.spot_prices(name, zone, edge(index), Some(edge(index + 1)))),
+            );
+        }
+        let (mut parts, mut histories) =
+            (stream::iter(asks).buffer_unordered(CALLS_AT_ONCE), Histories::new());
+        while let Some(part) = parts.try_next().await? {
+            part.into_iter().for_each(|(key, changes)| histories.entry(key).or_default().extend(changes));
+        }
+        Ok(histories)
+    }
+
     /// Each history includes the last change before `start`.
     pub async fn spot_prices(
         &self,
@@ -92,35 +123,49 @@ impl Ec2 {
 
     /// Many identities may not use the Pricing API, so a type may be missing; that is no error.
     pub async fn on_demand_prices(&self, types: &[String]) -> BTreeMap<String, f64> {
-        let prices = join_all(types.iter().map(|name| {
-            self.list_price(vec![
-                ("instanceType", name),
+        let (client, mut asks) = (self.pricing(), Vec::new());
+        for name in types {
+            let product = vec![
+                ("instanceType", name.as_str()),
                 ("operatingSystem", "Linux"),
                 ("tenancy", "Shared"),
                 ("preInstalledSw", "NA"),
                 ("capacitystatus", "Used"),
                 ("marketoption", "OnDemand"),
-            ])
-        }));
-        types.iter().cloned().zip(prices.await).filter_map(|(name, price)| Some((name, price?))).collect()
+            ];
+            asks.push(self.list_price(&client, product));
+        }
+        let deadline = tokio::time::sleep(2 * PRICING_PATIENCE);
+        let prices: Vec<Option<f64>> =
+            stream::iter(asks).buffered(CALLS_AT_ONCE).take_until(deadline).collect().await;
+        types.iter().cloned().zip(prices).filter_map(|(name, price)| Some((name, price?))).collect()
     }
 
     /// For a GiB of gp3 for an hour.
     pub(super) async fn disk_price(&self) -> Option<f64> {
-        let monthly = self.list_price(vec![("productFamily", "Storage"), ("volumeApiName", "gp3")]).await?;
+        let monthly = self
+            .list_price(&self.pricing(), vec![("productFamily", "Storage"), ("volumeApiName", "gp3")])
+            .await?;
         Some(monthly / HOURS_A_MONTH)
     }
 
-    async fn list_price(&self, mut product: Vec<(&str, &str)>) -> Option<f64> {
+    fn pricing(&self) -> aws_sdk_pricing::Client {
         let settings = aws_sdk_pricing::config::Builder::from(&self.config)
             .region(Region::from_static("us-east-1"))
             .retry_config(
                 RetryConfig::standard().with_max_attempts(4).with_initial_backoff(Duration::from_millis(200)),
             );
-        let client = aws_sdk_pricing::Client::from_conf(settings.build());
+        aws_sdk_pricing::Client::from_conf(settings.build())
+    }
+
+    async fn list_price(
+        &self,
+        client: &aws_sdk_pricing::Client,
+        mut product: Vec<(&str, &str)>,
+    ) -> Option<f64> {
         let region = self.place.region.as_str();
         product.push(("regionCode", region));
-        tokio::time::timeout(Duration::from_secs(8), first_price(&client, &product)).await.ok()?
+        tokio::time::timeout(PRICING_PATIENCE, first_price(client, &product)).await.ok()?
     }
 }
 

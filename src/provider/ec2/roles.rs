@@ -58,7 +58,7 @@ impl Ec2 {
     }
 
     /// None for the one refusal that means that the work is already done.
-    fn unless<T, E>(
+    pub(super) fn unless<T, E>(
         &self,
         done: &str,
         action: &'static str,

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
+use futures::FutureExt;
 use futures::future::try_join_all;
 use ipnet::IpNet;
 use jiff::Timestamp;
@@ -14,9 +15,10 @@ use super::network::Network;
 use super::prices::ADDRESS_PRICE;
 use super::quota::Quota;
 use super::{Ec2, fabric};
-use crate::config::values::{Gpus, MarketChoice};
+use crate::config::values::MarketChoice;
 use crate::config::{Machines, Pool, Template};
 use crate::error::{Error, Result};
+use crate::head_start::head_start;
 use crate::money::Prices;
 use crate::money::spot;
 use crate::provider::labels::Labels;
@@ -51,22 +53,35 @@ type Shelf = BTreeMap<String, BTreeMap<String, Option<f64>>>;
 impl Ec2Site {
     pub async fn survey(ec2: Ec2, template: &Template) -> Result<Self> {
         let pools = template.pools();
-        let (mut types, network, caller) = tokio::try_join!(
-            try_join_all(pools.iter().map(|pool| ec2.candidates(&pool.machines))),
-            ec2.network(template),
-            caller::address_for(template),
-        )?;
+        let basics = async {
+            tokio::try_join!(
+                try_join_all(pools.iter().map(|pool| ec2.candidates(&pool.machines))),
+                ec2.network(template),
+                caller::address_for(template),
+            )
+        };
+        // An alias follows the types' architecture, which is seldom any other.
+        let names = Vec::from_iter(pools.iter().map(|pool| pool.machines.image.0.clone()));
+        let (basics, x86_images) = head_start(basics, ec2.clone().images(names.clone(), X86).boxed()).await;
+        let ((mut types, network, caller), x86_images) = (basics?, x86_images.shared());
         if let Some((master, workers)) = types.split_last_mut()
             && !workers.is_empty()
-            && is_automatic(&template.master.machines)
+            && template.master.machines.is_automatic()
             && workers.iter().flatten().all(|machine| machine.gpus.count == 0)
         {
             *master = workers.last().cloned().unwrap_or_default();
         }
-        let architecture = ec2.settle_architecture(&pools, &mut types).await?;
+        let preferred = match images::is_alias(&names[0]) {
+            true => X86.to_owned(),
+            false => x86_images.clone().await?.swap_remove(0).architecture,
+        };
+        let architecture = ec2.settle_architecture(&pools, &mut types, &preferred)?;
+        let images = match architecture == X86 || !names.iter().any(|name| images::is_alias(name)) {
+            true => x86_images.boxed(),
+            false => ec2.clone().images(names, architecture).boxed(),
+        };
         let names: Vec<String> = type_names(types.iter().flatten());
-        let (images, shelf) =
-            tokio::try_join!(ec2.images(&pools, architecture), ec2.shelf(&names, &network))?;
+        let (images, shelf) = tokio::try_join!(images, ec2.shelf(&names, &network))?;
 
         let has_gpus =
             |types: &[Vec<MachineType>]| types.iter().flatten().any(|machine| machine.gpus.count > 0);
@@ -130,10 +145,6 @@ impl Ec2Site {
     }
 }
 
-fn is_automatic(machines: &Machines) -> bool {
-    machines.instance_type.is_empty() && machines.gpus.is_none()
-}
-
 fn type_names<'a>(types: impl IntoIterator<Item = &'a MachineType>) -> Vec<String> {
     let names: BTreeSet<String> = types.into_iter().map(|machine| machine.name.clone()).collect();
     names.into_iter().collect()
@@ -159,8 +170,7 @@ impl Ec2 {
 
     /// The types that could serve, before prices are known.
     async fn candidates(&self, machines: &Machines) -> Result<Vec<MachineType>> {
-        let gpus = machines.gpus.as_ref().map(|gpus| Gpus { count: Some(gpus.per_node()), ..gpus.clone() });
-        match (&machines.instance_type[..], gpus) {
+        match (&machines.instance_type[..], machines.exact_gpus()) {
             ([], None) => self.small_cpu_types().await,
             ([], Some(gpus)) => self.types_with_gpus(&gpus).await,
             (names, gpus) => {
@@ -178,10 +188,12 @@ impl Ec2 {
     }
 
     /// One architecture for all nodes, since they run the same programs from one home folder.
-    async fn settle_architecture(
+    /// It is the `preferred` one if no type is named.
+    fn settle_architecture(
         &self,
         pools: &[Pool],
         types: &mut [Vec<MachineType>],
+        preferred: &str,
     ) -> Result<&'static str> {
         let is_named = |pool: &Pool| !pool.machines.instance_type.is_empty();
         let named: Vec<&MachineType> = pools
@@ -193,12 +205,7 @@ impl Ec2 {
         let deciding = match named.first() {
             Some(first) => (*first).clone(),
             None => {
-                let image = &pools[0].machines.image.0;
-                let wanted = match images::is_alias(image) {
-                    true => X86.to_owned(),
-                    false => self.image(image, X86).await?.architecture,
-                };
-                let fitting = types[0].iter().find(|machine| machine.architecture == wanted);
+                let fitting = types[0].iter().find(|machine| machine.architecture == preferred);
                 fitting.or(types[0].first()).cloned().ok_or_else(|| no_master_type(self))?
             }
         };
@@ -206,7 +213,7 @@ impl Ec2 {
             let odd = types.iter().find(|machine| machine.architecture != deciding.architecture).cloned();
             types.retain(|machine| machine.architecture == deciding.architecture);
             match odd {
-                _ if types.is_empty() && is_automatic(&pool.machines) => return Err(no_master_type(self)),
+                _ if types.is_empty() && pool.machines.is_automatic() => return Err(no_master_type(self)),
                 Some(odd) if is_named(pool) || types.is_empty() => {
                     let (one, other) = (&deciding, &odd);
                     return Err(Error::usage(format!(
@@ -222,11 +229,11 @@ impl Ec2 {
     }
 
     /// Each pool's image, with each name looked up once.
-    async fn images(&self, pools: &[Pool], architecture: &str) -> Result<Vec<Ami>> {
-        let names: BTreeSet<&str> = pools.iter().map(|pool| pool.machines.image.0.as_str()).collect();
-        let found = try_join_all(names.iter().map(|name| self.image(name, architecture))).await?;
-        let by_name: BTreeMap<&str, Ami> = names.into_iter().zip(found).collect();
-        Ok(pools.iter().map(|pool| by_name[pool.machines.image.0.as_str()].clone()).collect())
+    async fn images(self, names: Vec<String>, architecture: &'static str) -> Result<Vec<Ami>> {
+        let distinct: BTreeSet<String> = names.iter().cloned().collect();
+        let found = try_join_all(distinct.iter().map(|name| self.image(name, architecture))).await?;
+        let by_name: BTreeMap<String, Ami> = distinct.into_iter().zip(found).collect();
+        Ok(names.iter().map(|name| by_name[name].clone()).collect())
     }
 
     async fn shelf(&self, types: &[String], network: &Network) -> Result<Shelf> {

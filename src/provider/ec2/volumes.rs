@@ -205,11 +205,7 @@ impl Store for Ec2 {
 
     async fn delete(&self, volume: &Volume) -> Result<()> {
         self.reclaim(volume).await?;
-        match self.client.delete_volume().volume_id(&volume.id).send().await {
-            Err(error) if code(&error) != "InvalidVolume.NotFound" => {
-                Err(self.failure("ec2:DeleteVolume")(error))
-            }
-            _ => Ok(()),
-        }
+        let reply = self.client.delete_volume().volume_id(&volume.id).send().await;
+        self.unless("InvalidVolume.NotFound", "ec2:DeleteVolume", reply).map(drop)
     }
 }

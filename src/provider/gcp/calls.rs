@@ -16,7 +16,7 @@ use crate::provider::Node;
 const PATIENCE: Duration = Duration::from_secs(60);
 /// The first image of a large disk can take hours.
 const LONGEST_OPERATION: Duration = Duration::from_secs(6 * 3600);
-const CALLS_AT_ONCE: usize = 16;
+pub const CALLS_AT_ONCE: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 pub struct Failure {

@@ -160,9 +160,8 @@ impl Gcp {
     }
 
     pub(super) async fn admit_sources(&self, cluster: &str, sources: &[Source]) -> Result<Option<String>> {
-        let (existing, caller) = tokio::try_join!(self.rules(Some(cluster)), async {
-            if sources.contains(&Source::Auto) { caller::address().await.map(Some) } else { Ok(None) }
-        })?;
+        let (existing, caller) =
+            tokio::try_join!(self.rules(Some(cluster)), caller::address_if(sources.contains(&Source::Auto)))?;
         let Some(model) = existing.first() else { return Ok(None) };
         let mut kinds: Vec<Kind> =
             sources.iter().filter_map(|source| Kind::new(&Port::SSH, *source, caller)).collect();

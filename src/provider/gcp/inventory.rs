@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::{StreamExt, stream};
 use google_cloud_compute_v1::model::{Instance, InstancesSetLabelsRequest, operation};
 use tokio::time::Instant;
 
-use super::calls::{Tolerant, begin, change, pages, read, request_id};
+use super::calls::{CALLS_AT_ONCE, Tolerant, begin, change, pages, read, request_id};
 use super::{Gcp, REGION_LABEL, labels_of, last, with_label};
 use crate::error::{Error, Result};
 use crate::provider::labels::{self, Labels};
@@ -108,7 +108,8 @@ impl Gcp {
             let in_region = page.items.iter().filter(|(scope, _)| self.is_in_region(scope));
             nodes.extend(in_region.flat_map(|(_, list)| &list.instances).map(node));
         }
-        let keys = join_all(nodes.iter().map(|node| self.boot_key(node))).await;
+        let asks: Vec<_> = nodes.iter().map(|node| self.boot_key(node)).collect();
+        let keys: Vec<_> = stream::iter(asks).buffered(CALLS_AT_ONCE).collect().await;
 
         let mut memory = self.memory.lock();
         for (node, boot_key) in nodes.iter_mut().zip(keys) {
@@ -214,8 +215,7 @@ impl Gcp {
                 "gcloud compute disks delete {} --zone {} --project {}",
                 disk.id, disk.zone, self.project
             );
-            let holds_data = disk.labels.get(labels::FIRST_NODE).is_none_or(|first| first == "0")
-                && disk.labels.get(labels::TEMPLATE) != Some(labels::BUILDER);
+            let holds_data = disk.labels.is_of_masters_disk();
             let resource = Resource::new(DISK, &disk.id, disk.labels.with(ZONE_LABEL, disk.zone));
             found.push(Resource { holds_data, disk: Some((disk.gib.unwrap_or(0), removal)), ..resource });
         }

@@ -11,6 +11,7 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use crate::error::{Context, Error, Kind, Result};
+use crate::names::variable;
 use crate::provider::{Place, labels};
 use crate::{http, names};
 
@@ -18,10 +19,6 @@ pub const LOG_IN: &str =
     "run `gcloud auth application-default login`, or point GOOGLE_APPLICATION_CREDENTIALS at a key file";
 /// Waiting for an operation takes up to two minutes.
 const LONGEST_CALL: Duration = Duration::from_secs(150);
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
 
 /// gcloud's own setting, which may end in the API's path.
 fn endpoint(service: &str) -> String {

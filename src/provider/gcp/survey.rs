@@ -9,7 +9,7 @@ use super::calls::{Tolerant, read};
 use super::catalog::{Catalog, Machine};
 use super::images::{self, BootImage};
 use super::prices::PriceList;
-use crate::config::values::{Gpus, MarketChoice};
+use crate::config::values::MarketChoice;
 use crate::config::{Pool, Template};
 use crate::error::{Error, Result};
 use crate::provider::offers::{DEFAULT_DISK_GIB, Made, shortlist};
@@ -97,9 +97,8 @@ fn choose_types(
     }
     let mut chosen: Vec<Vec<Machine>> = Vec::new();
     for pool in pools {
-        let (names, gpus) = (&pool.machines.instance_type, pool.machines.gpus.as_ref());
-        let gpus = gpus.map(|gpus| Gpus { count: Some(gpus.per_node()), ..gpus.clone() });
-        let is_automatic = names.is_empty() && gpus.is_none();
+        let (names, gpus) = (&pool.machines.instance_type, pool.machines.exact_gpus());
+        let is_automatic = pool.machines.is_automatic();
         let mut types = match chosen.last() {
             Some(workers) if is_automatic && chosen.iter().flatten().all(|it| it.gpus.is_none()) => {
                 workers.clone()

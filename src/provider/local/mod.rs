@@ -38,7 +38,7 @@ pub struct Local {
 
 impl Local {
     pub fn new(config: &Config) -> Self {
-        let variable = std::env::var("GCLUSTER_BASE_IMAGE").ok().filter(|image| !image.is_empty());
+        let variable = crate::names::variable("GCLUSTER_BASE_IMAGE");
         Self { place: Place::local(), base_image: variable.or(config.file.local.base_image.clone()) }
     }
 }

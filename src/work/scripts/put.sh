@@ -19,7 +19,8 @@ tar --extract --preserve-permissions --no-same-owner --warning=no-timestamp --di
 index=0
 for name; do
     from=$stage/$((index++)) to=$folder/$name
-    if [[ -d $from ]]; then
+    # A folder can be moved only if it can be written.
+    if [[ -d $from && (-e $to || -L $to || ! -w $from) ]]; then
         [[ ! -d $to ]] || { to+=/ && chmod --reference="$to" "$from"; }
         cp --archive --link --remove-destination --no-target-directory -- "$from" "$to"
     else

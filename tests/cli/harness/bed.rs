@@ -75,6 +75,34 @@ impl Bed {
         was_held
     }
 
+    /// Holds back each reply until the command can go no further, and returns the calls that it made in each
+    /// such round. It is killed once it has called `last`.
+    pub fn rounds(&self, line: &str, last: &str) -> Vec<Vec<String>> {
+        self.fault("hold", json!({ "count": 1_000_000, "after": true }));
+        let (mut seen, mut rounds) = (self.calls("").len(), Vec::<Vec<String>>::new());
+        let mut command = self.spawn(line);
+        while !rounds.last().is_some_and(|round| round.iter().any(|action| action == last)) {
+            let mut still = 0;
+            eventually("it waits for replies, or is done", || {
+                let waits = self.is_holding() && self.ask("working", json!({})) == 0 && command.is_asleep();
+                still = if waits { still + 1 } else { 0 };
+                still == 5 || command.has_ended()
+            });
+            if command.has_ended() {
+                command.wait().exits(0);
+                break;
+            }
+            let calls = self.calls("");
+            rounds
+                .push(calls[seen..].iter().map(|call| call["action"].as_str().unwrap().to_owned()).collect());
+            seen = calls.len();
+            self.release();
+        }
+        self.clear_faults();
+        self.release();
+        rounds
+    }
+
     /// Takes a spot node away, and returns the id that it had.
     pub fn reclaim(&self, node: &str) -> String {
         let id = self.id_of(node);

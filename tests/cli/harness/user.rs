@@ -117,8 +117,12 @@ impl User {
 
     /// A bash script in which `gcluster` is the binary.
     pub fn shell(&self, script: &str) -> Run {
+        self.spawn_shell(script).wait()
+    }
+
+    pub fn spawn_shell(&self, script: &str) -> Running {
         let script = format!("set -eo pipefail; gcluster() {{ \"$GCLUSTER_BIN\" \"$@\"; }}\n{script}");
-        self.launch("bash", &["-c".into(), script]).wait()
+        self.launch("bash", &["-c".into(), script])
     }
 
     /// Runs a script on the master, as the cluster user, and returns what it prints.
@@ -177,6 +181,13 @@ fn text_of(file: &NamedTempFile) -> String {
 impl Running {
     pub fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
+    }
+
+    /// None of its threads runs, or waits for a processor or a disk.
+    pub fn is_asleep(&self) -> bool {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).into_iter().flatten().flatten();
+        let mut states = threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
+        !states.any(|state| state.contains(") R ") || state.contains(") D "))
     }
 
     #[track_caller]
