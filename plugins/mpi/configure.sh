@@ -22,7 +22,12 @@ if ((version < 5)); then
     ! $has_gpus || settings+=("hwloc_base_binding_policy = none")
 else
     # From version 5, the launcher is a project of its own.
-    launcher=("prte_default_hostfile = $hostfile" "prte_if_include = $subnet")
+    launcher=("prte_default_hostfile = $hostfile")
+    # It takes the kernel's interface numbers for places in a list. In a container they are far past its end, so
+    # it would match nothing, and warn at every run.
+    if ip -o link | awk '$1 + 0 > last { last = $1 + 0 } END { exit last > NR }'; then
+        launcher+=("prte_if_include = $subnet")
+    fi
     ! $has_gpus || launcher+=("hwloc_default_binding_policy = none")
     folder=$(settings_folder "$(command -v prte_info || command -v prte-info || echo ompi_info)")
     printf '%s\n' "${launcher[@]}" | gcluster_block "$folder/prte-mca-params.conf" mpi

@@ -19,6 +19,8 @@ use super::{HostKey, LoginKey, Proxy, Seat};
 use crate::error::{Context, Error, Result};
 
 const HANDSHAKE: Duration = Duration::from_secs(20);
+/// A node that has proved its key is only busy, and a second connection would add to its load.
+const BUSY: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub struct Target {
@@ -119,7 +121,7 @@ impl Connection {
             .map_err(|_| ConnectError::Unreachable(format!("{address} does not answer")))?
             .map_err(|cause| ConnectError::Unreachable(format!("{address}: {cause}")))?;
         let _ = socket.set_nodelay(true);
-        Ok(Self { handle: Self::log_in_soon(seat, socket, target, &login.key).await?, _proxy: None })
+        Ok(Self { handle: Self::log_in(seat, socket, target, &login.key).await?, _proxy: None })
     }
 
     async fn through(
@@ -135,7 +137,7 @@ impl Connection {
         else {
             return Err(failed(&"it has no pipes"));
         };
-        match Self::log_in_soon(seat, tokio::io::join(output, input), target, key).await {
+        match Self::log_in(seat, tokio::io::join(output, input), target, key).await {
             Ok(handle) => {
                 tokio::spawn(async move { tokio::io::copy(&mut errors, &mut tokio::io::sink()).await });
                 Ok(Self { handle, _proxy: Some(Arc::new(child)) })
@@ -150,21 +152,23 @@ impl Connection {
         }
     }
 
-    async fn log_in_soon(
+    async fn log_in(
         seat: Seat,
         stream: impl Wire,
         target: &Target,
         key: &LoginKey,
     ) -> Result<Arc<Handle<Pinned>>, ConnectError> {
-        let silent = || ConnectError::Handshake(format!("{} does not speak SSH", target.address));
-        timeout(HANDSHAKE, Self::log_in(seat, stream, target, key)).await.map_err(|_| silent())?.map(Arc::new)
+        let late = |what: &str| ConnectError::Handshake(format!("{} {what}", target.address));
+        let verified = timeout(HANDSHAKE, Self::verify_host(seat, stream, target));
+        let handle = verified.await.map_err(|_| late("does not speak SSH"))??;
+        let authenticated = timeout(BUSY, Self::authenticate(handle, target, key));
+        authenticated.await.map_err(|_| late("did not answer the login"))?.map(Arc::new)
     }
 
-    async fn log_in(
+    async fn verify_host(
         seat: Seat,
         socket: impl Wire,
         target: &Target,
-        key: &LoginKey,
     ) -> Result<Handle<Pinned>, ConnectError> {
         let config = client::Config {
             keepalive_interval: Some(Duration::from_secs(15)),
@@ -182,7 +186,14 @@ impl Connection {
             ..client::Config::default()
         };
         let pinned = Pinned { keys: target.host_keys.clone(), _seat: seat };
-        let mut handle = client::connect_stream(Arc::new(config), socket, pinned).await?;
+        client::connect_stream(Arc::new(config), socket, pinned).await
+    }
+
+    async fn authenticate(
+        mut handle: Handle<Pinned>,
+        target: &Target,
+        key: &LoginKey,
+    ) -> Result<Handle<Pinned>, ConnectError> {
         // With no hash given, RSA signs with SHA-1, which no current server takes.
         let hash = key.public.algorithm().is_rsa().then_some(HashAlg::Sha512);
         let outcome = match &key.private {
@@ -207,8 +218,7 @@ impl Connection {
 
     pub async fn start(&self, command: &str) -> Result<Channel<Msg>> {
         const WHAT: &str = "cannot open an SSH session";
-        let channel =
-            timeout(HANDSHAKE, self.handle.channel_open_session()).await.context(WHAT)?.context(WHAT)?;
+        let channel = timeout(BUSY, self.handle.channel_open_session()).await.context(WHAT)?.context(WHAT)?;
         channel.exec(true, command).await.context(WHAT)?;
         Ok(channel)
     }

@@ -118,8 +118,7 @@ fn open_mpi_5_works_on_debian_13() {
     user.set("GCLUSTER_BASE_IMAGE", "gcluster-test:debian-13");
     user.ok(&format!("start {}", user.name));
     user.ok("sshmaster -- mpirun --version").prints(&["(Open MPI) 5."]);
-    assert_eq!(
-        sorted_lines(&user.ok("sshmaster -- mpirun hostname").stdout),
-        ["node001", "node001", "node002", "node002"]
-    );
+    let run = user.ok("sshmaster -- mpirun hostname");
+    assert_eq!(sorted_lines(&run.stdout), ["node001", "node001", "node002", "node002"]);
+    assert_eq!(run.stderr, "");
 }
