@@ -117,7 +117,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
 impl Job<'_> {
     async fn run_on(&self, node: &Node) -> (Result<u32>, Kept) {
         let mut kept = Kept::default();
-        let prefix = format!("{}: ", node.name());
+        let name = node.name();
         let (mut out, mut err) = (Lines::default(), Lines::default());
         let status = async {
             let target = access::target(node, self.user)?;
@@ -131,18 +131,14 @@ impl Job<'_> {
                 if self.keep_output {
                     return kept.add(stream, piece);
                 }
-                let (lines, mut text) = (if stream == Stream::Out { &mut out } else { &mut err }, Vec::new());
-                lines.push(piece, |line| add_line(&mut text, &prefix, line));
-                self.print(stream, &text);
+                let lines = if stream == Stream::Out { &mut out } else { &mut err };
+                self.print(stream, &lines.labelled(&name, piece));
             };
             connection.run(&self.command, self.interrupts.reach(1), each_piece).await
         };
         let status = status.await;
-        for (stream, mut lines) in [(Stream::Out, out), (Stream::Err, err)] {
-            let mut text = Vec::new();
-            lines.flush(|line| add_line(&mut text, &prefix, line));
-            self.print(stream, &text);
-        }
+        self.print(Stream::Out, &out.labelled_rest(&name));
+        self.print(Stream::Err, &err.labelled_rest(&name));
         (status, kept)
     }
 
@@ -156,12 +152,6 @@ impl Job<'_> {
             },
         }
     }
-}
-
-fn add_line(text: &mut Vec<u8>, prefix: &str, line: &[u8]) {
-    text.extend_from_slice(prefix.as_bytes());
-    text.extend_from_slice(line.strip_suffix(b"\n").unwrap_or(line));
-    text.push(b'\n');
 }
 
 impl Kept {

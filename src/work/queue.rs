@@ -150,10 +150,8 @@ impl Log {
             }
             line.clear();
         }
-        let mut rest = Vec::new();
-        self.tasks
-            .iter_mut()
-            .for_each(|(task, lines)| lines.flush(|line| rest.extend(with_task(task, line))));
+        let rest: Vec<u8> =
+            self.tasks.iter_mut().flat_map(|(task, lines)| lines.labelled_rest(task)).collect();
         ui::raw_stdout(&rest)
     }
 
@@ -162,12 +160,7 @@ impl Log {
         if task == self.id {
             return bytes.to_vec();
         }
-        let mut dressed = Vec::new();
-        self.tasks
-            .entry(task.to_owned())
-            .or_default()
-            .push(bytes, |line| dressed.extend(with_task(task, line)));
-        dressed
+        self.tasks.entry(task.to_owned()).or_default().labelled(task, bytes)
     }
 
     fn verdict(&self) -> Result<()> {
@@ -188,8 +181,4 @@ impl Log {
             }
         }
     }
-}
-
-fn with_task(task: &str, line: &[u8]) -> Vec<u8> {
-    [task.as_bytes(), b": ", line.strip_suffix(b"\n").unwrap_or(line), b"\n"].concat()
 }
