@@ -30,6 +30,8 @@ class Run:
 class Stage:
     def __init__(self, home: Path, bed: "subprocess.Popen[str]") -> None:
         self.home, self.bed = home, bed
+        # The bed has its closed network only once it answers, and no command may run outside that.
+        self.ask("instances")
         self.variables = {
             "HOME": str(home), "PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8", "GCLUSTER_CACHE": str(CACHE),
             "AWS_ENDPOINT_URL": API, "GCLUSTER_ADDRESS_URL": f"{API}/address", "AWS_EC2_METADATA_DISABLED": "true",

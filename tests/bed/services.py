@@ -71,6 +71,10 @@ def answer(world: World, service: str, region: str, access_key: str, request: An
             return products(region, request)
         case "servicequotas":
             return quota(world, region, request)
+        case "iam" if request["Action"] == "RemoveRoleFromInstanceProfile":
+            profile = world.iam.instance_profiles.get(request["InstanceProfileName"])
+            if profile and not profile.roles:  # moto crashes
+                return refusal(service, "NoSuchEntity", f"The role with name {request['RoleName']} cannot be found.")
         case "ec2" if region not in world.backends:
             return refusal(service, "AuthFailure", "AWS was not able to validate the provided access credentials")
     return None

@@ -78,6 +78,26 @@ fn a_bucket_that_cannot_be_used_fails_the_start_and_leaves_no_role() {
 }
 
 #[test]
+fn a_profile_that_never_got_its_role_is_removed_whatever_iam_answers() {
+    let bed = bed("");
+    for refusal in [None, Some("ValidationError")] {
+        bed.fault("hold", json!({ "action": "CreateInstanceProfile", "after": true }));
+        let start = bed.spawn("start lab");
+        bed.await_hold();
+        start.signal(rustix::process::Signal::KILL);
+        start.wait();
+        bed.release();
+        bed.clear_faults();
+        if let Some(code) = refusal {
+            bed.fault("error", json!({ "action": "RemoveRoleFromInstanceProfile", "code": code }));
+        }
+        bed.delete_state();
+        bed.ok("terminate lab -y");
+        bed.assert_clean();
+    }
+}
+
+#[test]
 #[ignore = "slow: Spark"]
 fn spark_gets_the_s3a_jars_of_its_own_hadoop() {
     let bed = bed("");

@@ -14,6 +14,7 @@ mod fabric;
 mod failures;
 mod files;
 mod finding;
+mod formats;
 mod gcp;
 mod guard;
 mod harness;

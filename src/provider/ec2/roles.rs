@@ -141,9 +141,11 @@ impl Ec2 {
         const GONE: &str = "NoSuchEntity";
         let iam = self.iam();
         let unlink = iam.remove_role_from_instance_profile().instance_profile_name(name).role_name(name);
-        self.unless(GONE, "iam:RemoveRoleFromInstanceProfile", unlink.send().await)?;
+        // A kill can leave the profile without its role, so a refusal counts only if the profile then stays.
+        let unlinked = self.unless(GONE, "iam:RemoveRoleFromInstanceProfile", unlink.send().await);
         let profile = iam.delete_instance_profile().instance_profile_name(name);
-        self.unless(GONE, "iam:DeleteInstanceProfile", profile.send().await)?;
+        self.unless(GONE, "iam:DeleteInstanceProfile", profile.send().await)
+            .map_err(|error| unlinked.err().unwrap_or(error))?;
         let policy = iam.delete_role_policy().role_name(name).policy_name(POLICY);
         self.unless(GONE, "iam:DeleteRolePolicy", policy.send().await)?;
         self.unless(GONE, "iam:DeleteRole", iam.delete_role().role_name(name).send().await).map(drop)
