@@ -120,7 +120,7 @@ impl Connection {
             .await
             .map_err(|_| ConnectError::Unreachable(format!("{address} does not answer")))?
             .map_err(|cause| ConnectError::Unreachable(format!("{address}: {cause}")))?;
-        let _ = socket.set_nodelay(true);
+        let socket = super::socket::without_delays(socket);
         Ok(Self { handle: Self::log_in(seat, socket, target, &login.key).await?, _proxy: None })
     }
 

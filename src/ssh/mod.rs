@@ -10,6 +10,7 @@ pub mod remote;
 mod script;
 mod seat;
 mod shell;
+mod socket;
 
 pub use self::connection::{ConnectError, Connection, Login, Stream, Target};
 pub use self::host_key::{HostKey, KeyPair};

@@ -6,31 +6,22 @@ source "$GCLUSTER_LIB"
 here=${GCLUSTER_LIB%/*}
 trust=/etc/ssh/gcluster
 
-reload_sshd() { systemctl reload ssh.service 2>/dev/null || systemctl reload sshd.service; }
-
 replace_boot_key() {
-    local pid name
     echo "$GCLUSTER_HOST_KEY" >/etc/ssh/ssh_host_ed25519_key.pub
     mv -f $trust/host_key /etc/ssh/ssh_host_ed25519_key
     _gcluster_put $trust/known_hosts <<<"gcluster-node $GCLUSTER_HOST_KEY"
-    # systemd would first test sshd's settings, which on a new node have only just been read.
-    if [[ ! -e /etc/gcluster/nodes ]] && { read -r pid </run/sshd.pid && read -r name <"/proc/$pid/comm"; } 2>/dev/null &&
-        [[ $name == sshd ]]; then
-        kill -HUP "$pid"
-    else
-        reload_sshd
-    fi
 }
 
 # sshd refuses a login only after its key has passed. ssh-keyscan's key exchange would take twice as long.
 await_lasting_key() {
     local pause said
-    for pause in 0.02 0.1 0.3 1 2 4 8; do
-        said=$(ssh -F /dev/null -n -o{BatchMode=yes,ConnectTimeout=10,PreferredAuthentications=none,StrictHostKeyChecking=yes} \
+    for pause in 0.1 0.3 1 2 4 8 0; do
+        said=$(exec ssh -F /dev/null -n -o{BatchMode=yes,ConnectTimeout=10,PreferredAuthentications=none,StrictHostKeyChecking=yes} \
             -o{HostKeyAlias=gcluster-node,GlobalKnownHostsFile=$trust/known_hosts,UserKnownHostsFile=/dev/null} \
-            -oKexAlgorithms=curve25519-sha256,ecdh-sha2-nistp256 127.0.0.1 2>&1) || true
+            -oKexAlgorithms=ecdh-sha2-nistp256,curve25519-sha256 127.0.0.1 2>&1) || true
         [[ $said != *"Permission denied ("* ]] || return 0
-        [[ $pause != 1 ]] || reload_sshd
+        # Before 9.8, sshd reads its key afresh for each connection, and needs no reload.
+        [[ $pause != 0.1 && $pause != 2 ]] || systemctl reload ssh.service 2>/dev/null || systemctl reload sshd.service
         sleep $pause
     done
     gcluster_fail "sshd does not show the cluster's host key; does the image set its own HostKey?"
@@ -131,6 +122,8 @@ report() {
 mapfile -t orders <<<"$GCLUSTER_ORDERS"
 "$here/guard" set "${orders[@]}"
 replace_boot_key
+await_lasting_key &
+proof=$!
 name_node
 make_user
 install_boot_service
@@ -138,5 +131,5 @@ await_spot_notice
 "$here/scratch"
 "$here/devices"
 "$here/probe-gpus"
-await_lasting_key
+wait $proof
 report
