@@ -98,7 +98,7 @@ def copy_both_ways(on: Stage, runs: int, master: dict[str, str], name: str, titl
 def offline(runs: int) -> None:
     def milliseconds(*command: str) -> float:
         began = time.perf_counter()
-        subprocess.run(command, env={"HOME": "/nonexistent"}, stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(command, env={"HOME": "/nonexistent"}, capture_output=True, check=True)
         return (time.perf_counter() - began) * 1000
 
     lines = {
