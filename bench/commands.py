@@ -37,12 +37,14 @@ def commands(runs: int) -> None:
         on.start(32)
         addresses = [node["public_ip"] for node in on.ask("instances")]
         fan_out = f"printf '%s\\n' \"$@\" | xargs -P 0 -I @ {SSH} -oKexAlgorithms=curve25519-sha256 @ true"
-        ours, theirs = in_turns(
-            2 * runs + 1,
+        ours, theirs, look_up = in_turns(
+            5 * runs,
             lambda: on.gcluster("exec", "lab", "--", "true"),
             lambda: on.run("sh", "-c", fan_out, "sh", *addresses),
+            lambda: on.gcluster("listclusters"),
         )
         rows = [compare("`exec -- true`, 32 nodes", ours, "parallel `ssh`", theirs)]
+        rows.append(["Its look-up alone, as `listclusters`", seconds(look_up), "", "", "", ""])
     with stage() as on:
         on.start(2)
         master = on.ask("instances")[-1]["public_ip"]

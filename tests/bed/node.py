@@ -115,7 +115,9 @@ class Node:
 
     def run(self, script: str) -> subprocess.CompletedProcess[str]:
         """As root, without SSH."""
-        groups = [self.cgroup / "init.scope", *self.cgroups[1:]]
+        # systemd leaves no room for processes at the top of a node's tree.
+        top = self.cgroup if (self.seed / "bare").exists() else self.cgroup / "init.scope"
+        groups = [top, *self.cgroups[1:]]
         join = "".join(f"echo 0 >{group}/cgroup.procs; " for group in groups)
         enter = ["nsenter", "-t", str(self.pid()), "--all", "setpriv", "--bounding-set", "-sys_module,-sys_time,-sys_rawio"]
         command = ["sh", "-ec", join + 'exec "$@"', "sh", *enter, "bash", "-c", script]
