@@ -81,13 +81,7 @@ fn a_bucket_that_cannot_be_used_fails_the_start_and_leaves_no_role() {
 fn a_profile_that_never_got_its_role_is_removed_whatever_iam_answers() {
     let bed = bed("");
     for refusal in [None, Some("ValidationError")] {
-        bed.fault("hold", json!({ "action": "CreateInstanceProfile", "after": true }));
-        let start = bed.spawn("start lab");
-        bed.await_hold();
-        start.signal(rustix::process::Signal::KILL);
-        start.wait();
-        bed.release();
-        bed.clear_faults();
+        assert!(bed.kill_after("start lab", "CreateInstanceProfile", 0));
         if let Some(code) = refusal {
             bed.fault("error", json!({ "action": "RemoveRoleFromInstanceProfile", "code": code }));
         }

@@ -59,7 +59,12 @@ impl Bed {
     /// Kills the command once its write number `index` has taken effect, before it hears so.
     /// Returns false if the command made no such write, and so ran to its end.
     pub fn kill_after_write(&self, line: &str, index: u32) -> bool {
-        self.fault("hold", json!({ "action": "write", "skip": index, "after": true }));
+        self.kill_after(line, "write", index)
+    }
+
+    /// The same, counting only calls of `action`.
+    pub fn kill_after(&self, line: &str, action: &str, index: u32) -> bool {
+        self.fault("hold", json!({ "action": action, "skip": index, "after": true }));
         let mut command = self.spawn(line);
         eventually("it is held or done", || self.is_holding() || command.has_ended());
         let was_held = self.is_holding();
