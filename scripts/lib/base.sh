@@ -8,6 +8,8 @@ NODE_PACKAGES=(
     systemd systemd-sysv dbus openssh-server sudo iproute2 procps ca-certificates curl
     openmpi-bin libopenmpi-dev gcc libc6-dev python3 tmux e2fsprogs
 )
+# What the clouds' images run beside ours, and the pretend clouds' nodes so have too.
+CLOUD_PACKAGES=(libpam-systemd needrestart sshguard nftables)
 # What else a node may install, from the repository in its image.
 OFFERED_PACKAGES=(
     default-jre-headless slurmctld slurmd slurmdbd slurm-client munge mariadb-server libpmix-dev
@@ -53,7 +55,7 @@ make_base_tar() {
         "$suite" "$CACHE/$suite.tar" ${mirror:+"$mirror"}
 }
 
-make_base() { once "$1" make_base_tar "$1" "${NODE_PACKAGES[@]}" "${OFFERED_PACKAGES[@]}"; }
+make_base() { once "$1" make_base_tar "$1" "${NODE_PACKAGES[@]}" "${CLOUD_PACKAGES[@]}" "${OFFERED_PACKAGES[@]}"; }
 
 # import_base SUITE IMAGE: makes the Docker image IMAGE, unless it is there and up to date.
 import_base() {

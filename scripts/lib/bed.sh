@@ -42,6 +42,18 @@ make_conda_channel() {
     rm -rf "$conda/root"
 }
 
+# Like Amazon's build, conda-forge's Open MPI 4.1 has a PMIx of its own, older than Slurm's.
+make_own_pmix_mpi() {
+    say "downloading Open MPI $1"
+    local folder=$CACHE/openmpi
+    rm -rf "$folder"
+    MAMBA_ROOT_PREFIX=$folder/root micromamba create --yes --quiet --always-copy --prefix "$folder/openmpi" \
+        --relocate-prefix /opt/amazon/openmpi --channel conda-forge "openmpi=$1=h*" >/dev/null
+    rm -rf "$folder/root"
+    sed -i 's/^compiler=.*/compiler=gcc/' "$folder/openmpi/share/openmpi/mpicc-wrapper-data.txt"
+    printf 'FROM gcluster-test:debian-13\nCOPY openmpi /opt/amazon/openmpi\n' >"$folder/Dockerfile"
+}
+
 make_rootfs() {
     say "making the root of the pretend EC2's nodes"
     local root=$CACHE/rootfs
@@ -51,29 +63,45 @@ make_rootfs() {
     printf '#!/bin/sh\nexit 101\n' | install -m 755 /dev/stdin "$root/usr/sbin/policy-rc.d"
     unshare --mount --net --pid --fork --mount-proc --root "$root" env -i PATH=/usr/sbin:/usr/bin \
         DEBIAN_FRONTEND=noninteractive sh -c 'apt-get update && apt-get install -y --no-install-recommends "$@"' sh \
-        "${NODE_PACKAGES[@]}" >"$CACHE/rootfs.log" 2>&1 || die "see $CACHE/rootfs.log"
+        "${NODE_PACKAGES[@]}" "${CLOUD_PACKAGES[@]}" >"$CACHE/rootfs.log" 2>&1 || die "see $CACHE/rootfs.log"
     rm "$root/usr/sbin/policy-rc.d"
+}
+
+# Only unpacked: installing them would also build a kernel module.
+fetch_nvidia_smi() {
+    say "downloading Debian's nvidia-smi"
+    local work=$CACHE/nvidia-smi package
+    rm -rf "$work"
+    mkdir -p "$work/lists/partial"
+    tar -xOf "$CACHE/bookworm.tar" ./etc/apt/mirror.list |
+        sed -E '1!d; s|^deb (\[.*\] )?(.*) main$|deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] \2 non-free|' >"$work/list"
+    local apt=(apt-get -qq -o "Dir::Etc::SourceList=$work/list" -o Dir::Etc::SourceParts=/dev/null
+        -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work" -o APT::Sandbox::User=root)
+    (cd "$work" && "${apt[@]}" update --error-on=any && "${apt[@]}" download "$@")
+    for package in "$work"/*.deb; do dpkg-deb --extract "$package" "$work/root"; done
 }
 
 dress_rootfs() {
     rm -rf "$CACHE/rootfs/opt/bed"
     cp -r tests/bed/image "$CACHE/rootfs/opt/bed"
+    cp -a "$CACHE/nvidia-smi/root/usr/lib" "$CACHE/rootfs/usr/"
     unshare --mount --net --pid --fork --mount-proc --root "$CACHE/rootfs" env -i PATH=/usr/sbin:/usr/bin /opt/bed/prepare
 }
 
 # The pretend clouds and their nodes, which need no Docker.
 prepare_cloud() {
-    install_packages iproute2 openssh-client util-linux tmux rsync e2fsprogs fdisk binutils
+    install_packages iproute2 openssh-client util-linux tmux rsync e2fsprogs fdisk binutils nftables
     once venv make_venv "$(<tests/bed/requirements.txt)"
     make_base bookworm
     once rootfs make_rootfs "$(<"$CACHE/bookworm.done")"
+    once nvidia-smi fetch_nvidia_smi nvidia-smi libnvidia-ml1
     dress_rootfs
 }
 
 prepare_bed() {
     prepare_cloud
     once spark fetch_spark $SPARK_VERSION
-    once index make_package_index uv jupyterlab cowsay humanize
+    once index make_package_index uv jupyterlab cowsay humanize setuptools wheel
     import_base bookworm gcluster-test:debian-12
 }
 
@@ -121,4 +149,6 @@ prepare_slow_tiers() {
     once vm make_vm
     once conda make_conda_channel python=3.12 pip pytorch-cpu nomkl
     import_base trixie gcluster-test:debian-13
+    once openmpi make_own_pmix_mpi 4.1.6
+    docker build --quiet --tag gcluster-test:own-pmix "$CACHE/openmpi" >/dev/null
 }

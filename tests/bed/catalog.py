@@ -1,6 +1,7 @@
 """What the pretend AWS sells: images, types, and invented prices."""
 
 import copy
+import re
 from datetime import datetime, timedelta
 from functools import cache
 
@@ -60,6 +61,11 @@ def gpus(kind: str) -> list[tuple[str, int]]:
         if gpu["Manufacturer"] == "NVIDIA"
         for _ in range(gpu.get("Count") or 1)
     ]
+
+
+def has_open_driver(gpu: str) -> bool:
+    """NVIDIA's open modules need Turing or later."""
+    return not re.search(r"\b(K80|M60|P4|P100|V100)\b", gpu)
 
 
 def efa_cards(kind: str) -> range:

@@ -1,5 +1,6 @@
 """What a test can ask of the bed. Each public method is a verb."""
 
+import json
 import subprocess
 import threading
 from functools import cache
@@ -10,7 +11,8 @@ from moto.core import DEFAULT_ACCOUNT_ID
 
 import catalog
 import faults
-from front import ADMIN, PORT
+import iam
+from front import ADMIN, PORT, serve_tls
 from world import Json, World
 
 
@@ -48,11 +50,25 @@ class Control:
 
     def serve(self, path: str, **content: str) -> None:
         """Takes `text`, `file`, `redirect`, or a `folder` to serve below the path."""
-        self.world.files[path] = content
+        with self.world.lock:
+            self.world.files[path] = content
+            self.world.firewall.update()
+
+    def tls(self) -> str:
+        return serve_tls(self.world)
 
     def policy(self, document: Json) -> None:
         """From now on, only what this IAM policy allows is allowed."""
         self.world.policy = document
+
+    def attach(self, documents: list[Json]) -> None:
+        """The same for several managed policies, each of which IAM must accept."""
+        if (size := max(iam.size(json.dumps(it)) for it in documents)) > iam.LARGEST_MANAGED:
+            raise ValueError(f"LimitExceeded: Cannot exceed quota for PolicySize: {iam.LARGEST_MANAGED}; it is {size}")
+        self.policy({"Statement": [statement for it in documents for statement in it["Statement"]]})
+
+    def unknown_words(self, document: Json) -> list[str]:
+        return iam.unknown_words(document)
 
     def calls(self) -> list[Json]:
         return self.world.calls
@@ -122,7 +138,9 @@ class Control:
         """All that the account has and did not have at first."""
         with self.world.lock:
             found = [it.id for it in self.world.instances() if it.state != "terminated"]
-            found += [it.id for it in self.world.spot_requests() if it.state in ("open", "active", "disabled")]
+            # A one-time request closes by itself after its instance.
+            requests = [it for it in self.world.spot_requests() if it.type == "persistent"]
+            found += [it.id for it in requests if it.state in ("open", "active", "disabled")]
             found += [group.id for group in self.world.groups() if group.name != "default"]
             found += [*self.world.placements, *(it.id for it in self.world.elastic_addresses())]
             found += [it.name for it in [*self.world.iam.roles.values(), *self.world.iam.instance_profiles.values()]]

@@ -162,6 +162,9 @@ class Ec2(Fabric, Images, Volumes, moto.ec2.responses.EC2Response):
 
     def start_instances(self) -> ActionResult:
         instances, changes = self.changing("stopping", *GONE)
+        for it in instances:
+            message = f"You can't start the Spot Instance '{it.id}' because its request is not in an appropriate state."
+            require(it.id not in self.world.reclaimed, message, "IncorrectSpotRequestState")
         if stopped := [instance.id for instance in instances if instance.state == "stopped"]:
             self.ec2_backend.start_instances(stopped)
         for instance in instances:
@@ -196,6 +199,8 @@ class Ec2(Fabric, Images, Volumes, moto.ec2.responses.EC2Response):
         require(set(names) <= set(known), "Unknown spot request.", "InvalidSpotInstanceRequestID.NotFound")
         for name in names:
             known[name].state = "cancelled"
+            if known[name].instance.state == "stopped":
+                self.ec2_backend.terminate_instances([known[name].instance.id])
         cancelled = [{"SpotInstanceRequestId": name, "State": "cancelled"} for name in names]
         return ActionResult({"CancelledSpotInstanceRequests": cancelled})
 

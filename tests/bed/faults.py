@@ -7,9 +7,11 @@ from typing import Any
 # `key`, a wire fault passes over `skip` and then hits `count`, one in `every`.
 WIRE = {"action": "", "key": "", "skip": 0, "count": 10**6, "every": 1}
 
+INJECTED = "The test injected this failure."
+
 KNOWN: dict[str, dict[str, Any]] = {
     # The call is refused; with `after`, only once it has taken effect.
-    "error": WIRE | {"code": "InternalError", "after": False},
+    "error": WIRE | {"code": "InternalError", "message": INJECTED, "after": False},
     # The call works, and the connection closes with no reply.
     "lost-reply": WIRE | {"count": 1},
     # The call waits, before or after it takes effect, until the test releases it.
@@ -17,6 +19,13 @@ KNOWN: dict[str, dict[str, Any]] = {
     # A pool holds `room` instances.
     "no-capacity": {"type": "", "zone": "", "market": "", "region": "", "room": 0},
     "quota": {"family": "", "market": "", "region": "", "vcpus": 0},
+    # A spot request counts against the quota for this long after its instance has ended, unless it is cancelled.
+    "late-close": {"seconds": 30.0},
+    # Every spot instance has the launch index 0.
+    "same-index": {},
+    "on-demand-price": {"type": "", "price": 1.0},
+    # The account is on AWS's Free plan.
+    "free-plan": {},
     # New instances and groups are unknown and unlisted for a while.
     "lag": {"seconds": 3.0, "groups": True},
     # Listings start with an empty page that has a token.
@@ -27,14 +36,18 @@ KNOWN: dict[str, dict[str, Any]] = {
     # A volume stays attached to its terminated instance.
     "stuck-volumes": {},
     # Google's alone: an organisation forces OS Login; a launch is done but has failed, or takes its time;
-    # the guest attributes name a host key that is not the node's.
+    # the guest attributes name a host key that is not the node's; the startup script runs this long after sshd;
+    # the guest agent replaces cloud-init's host key this long after sshd, if it may; a quota has this limit.
     "os-login": {},
-    "failed-operation": {"code": "INTERNAL_ERROR"},
+    "failed-operation": {"code": "INTERNAL_ERROR", "message": INJECTED, "status": 400, "zone": ""},
     "slow-launch": {"seconds": 3.0},
     "wrong-guest-key": {},
+    "late-script": {"seconds": 12.0},
+    "second-key": {"seconds": 3.0, "obeys_settings": True},
+    "google-quota": {"metric": "", "limit": 0},
     # Nodes count from 1 in launch order; 0 is every node.
     "missing-gpu": {"node": 1},
-    "die-pending": {"node": 1},
+    "die-pending": {"node": 1, "code": "Server.InsufficientInstanceCapacity"},
     # sshd starts this long after the launch.
     "slow-boot": {"seconds": 5.0},
     # Nodes have only sshd: no systemd, and so no guard.

@@ -4,6 +4,8 @@ import json
 import re
 import shutil
 import socketserver
+import ssl
+import subprocess
 import sys
 import threading
 import time
@@ -58,7 +60,12 @@ class Handler(BaseHTTPRequestHandler):
         if url.path.startswith(("/compute/", "/v1/services/", "/token")):
             self.serve_google(url.path, dict(parse_qsl(url.query)))
             return True
-        if url.path.startswith("/latest/"):
+        if url.path.startswith("/computeMetadata/"):
+            value = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+            with self.world.lock:
+                status = self.world.project.publish(self.client_address[0], url.path, self.headers, value)
+            body, headers = b"", []
+        elif url.path.startswith("/latest/"):
             status, text = metadata.answer(self.world, self.command, url.path, self.headers, self.client_address[0])
             body, headers = text.encode(), [("x-aws-ec2-metadata-token-ttl-seconds", "60")]
         elif signer and signer[3] == "s3":
@@ -190,6 +197,7 @@ class Handler(BaseHTTPRequestHandler):
             call["rows"] = reply.count(b"<spotPrice>")
             if is_write(action):
                 self.world.sync()
+                self.world.firewall.update()
             if key != ADMIN:
                 self.world.calls.append(call)
         self.hold(faults.get(("hold", True)))
@@ -207,8 +215,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def refuse(self, call: Json, fault: Fault) -> services.Reply:
         if call["service"] == "google":
-            return api.refusal(api.REASONS.get(fault["code"], 400), fault["code"], "The test injected this failure.")
-        return services.refusal(call["service"], fault["code"], "The test injected this failure.")
+            return api.refusal(api.REASONS.get(fault["code"], 400), fault["code"], fault["message"])
+        return services.refusal(call["service"], fault["code"], fault["message"])
 
     def answer(self, call: Json, body: bytes) -> services.Reply:
         if call["key"] != ADMIN and (denial := iam.denial(self.world, call)):
@@ -229,8 +237,26 @@ class Server(socketserver.ThreadingTCPServer):
         super().serve_forever(poll_interval)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), ConnectionError):  # a client may hang up
+        if not isinstance(sys.exception(), ConnectionError | ssl.SSLError):  # a client may hang up
             super().handle_error(request, client_address)
+
+
+def serve_tls(world: World) -> str:
+    """Serves the API on the next port too. Returns the certificate of the private authority that vouches for it."""
+
+    def make(name: str, *options: str) -> None:
+        new = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+        files = ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem"]
+        subprocess.run([*new, *files, *options], cwd=world.work, check=True, capture_output=True)
+
+    make("authority")
+    leaf = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
+    make("server", "-CA", "authority.pem", "-CAkey", "authority.key", *leaf)
+    context, server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), Server(("127.0.0.1", PORT + 1), Handler)
+    context.load_cert_chain(world.work / "server.pem", world.work / "server.key")
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return (world.work / "authority.pem").read_text()
 
 
 def start(world: World) -> None:

@@ -25,7 +25,7 @@ class SpotRequest(SpotInstanceRequest):
 
     def __init__(self, ec2: Any, spec: Json, instance: Instance) -> None:
         options = spec["InstanceMarketOptions"].get("SpotOptions", {})
-        self.instance = instance
+        self.instance, self.ended = instance, None
         super().__init__(
             ec2, random_spot_request_id(), options.get("MaxPrice"), spec["ImageId"],
             options.get("SpotInstanceType", "one-time"), None, None, None, None, None,
@@ -43,11 +43,13 @@ class SpotRequest(SpotInstanceRequest):
     def instance_id(self) -> str:
         return self.instance.id
 
-    def refresh(self) -> None:
+    def refresh(self, lag: float) -> None:
         if self.state not in ("active", "disabled"):
             return
         if self.instance.state in GONE:
-            self.state = "open" if self.type == "persistent" else "closed"
+            self.ended = self.ended or time.time()
+            if self.type == "persistent" or time.time() >= self.ended + lag:
+                self.state = "open" if self.type == "persistent" else "closed"
         else:
             self.state = "disabled" if self.instance.state in ("stopping", "stopped") else "active"
 
@@ -91,10 +93,16 @@ def check(ec2: Any, spec: Json) -> None:
 
 
 def check_profile(world: World, name: str) -> None:
-    """EC2 takes a moment to hear of a new one."""
+    """EC2 takes a moment to hear of a new one, and another to hear of its role."""
+    if name in PROFILES:
+        return
     made = [it for it in world.iam.instance_profiles.values() if it.name == name and it.roles]
-    is_known = name in PROFILES or (made and utcnow() > made[0].create_date + timedelta(seconds=1))
+    is_known = made and utcnow() > made[0].create_date + timedelta(seconds=1)
     require(is_known, f"Value ({name}) for parameter iamInstanceProfile.name is invalid.")
+    has_role, made[0].was_asked_for = hasattr(made[0], "was_asked_for"), True
+    require(
+        has_role, f"IAM Instance Profile 'arn:aws:iam::123456789012:instance-profile/{name}' has no associated IAM Roles"
+    )
 
 
 def check_interfaces(spec: Json) -> None:
@@ -129,11 +137,13 @@ def market_of(instance: Instance) -> str:
 def room(world: World, ec2: Any, kind: str, zone: str, market: str) -> tuple[int, Refusal]:
     """How many more instances the faults allow, and the refusal beyond that."""
     live = [i for i in ec2.all_instances() if i.state in ("pending", "running") and market_of(i) == market]
+    requests = ec2.spot_instance_requests.values() if market == "spot" and world.fault("late-close") else []
+    counted = live + [it.instance for it in requests if it.state == "active" and it.instance.state in GONE]
     no_capacity = Refusal("InsufficientInstanceCapacity", f"There is not enough {kind} capacity in {zone}.")
     limits = [(10**6, no_capacity)]
     for fault in world.faults:
         if fault.matches("quota", family=kind[0], market=market, region=ec2.region_name):
-            used = sum(catalog.vcpus(i.instance_type) for i in live if i.instance_type.startswith(fault["family"]))
+            used = sum(catalog.vcpus(i.instance_type) for i in counted if i.instance_type.startswith(fault["family"]))
             code = "MaxSpotInstanceCountExceeded" if market == "spot" else "VcpuLimitExceeded"
             limits.append(((fault["vcpus"] - used) // catalog.vcpus(kind), Refusal(code, "The limit is exceeded.")))
         elif fault.matches("no-capacity", type=kind, zone=zone, market=market, region=ec2.region_name):
@@ -157,6 +167,8 @@ def launch(world: World, ec2: Any, spec: Json) -> Any:
     spec = spec | {"UserData": user_data.decode() if isinstance(user_data, bytes) else str(user_data)}
     check(ec2, spec)
     check_interfaces(spec)
+    free = "The specified instance type is not eligible for Free Tier."
+    require(not world.fault("free-plan"), free, "InvalidParameterCombination")
     if profile := spec.get("IamInstanceProfile", {}).get("Name"):
         check_profile(world, profile)
     kind, spot = spec["InstanceType"], spec.get("InstanceMarketOptions")
@@ -190,6 +202,8 @@ def launch(world: World, ec2: Any, spec: Json) -> Any:
         world.born[instance.id] = time.time()
         if clock := world.fault("clock"):
             instance.launch_time -= timedelta(seconds=clock["backdate"])
+        if spot and world.fault("same-index"):
+            instance.ami_launch_index = 0
         instance.placement_group, instance.profile = placement, profile
         instance.adapters = sum(it.get("InterfaceType", "").startswith("efa") for it in interfaces)
         # moto leaves these out, and a policy may depend on them.

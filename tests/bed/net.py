@@ -61,7 +61,7 @@ class Network:
         ip(*up, f"address add {CLIENT}/30 dev wan")
         with self.inside_vpc():
             ip(*up, f"address add {ROUTER}/30 dev wan")
-            ip("link add br0 address 02:00:00:00:00:01 type bridge", "link set br0 up")
+            ip("link add br0 address 02:00:00:00:00:01 type bridge nf_call_iptables 1", "link set br0 up")
             for name, value in ("ip_forward", 1), ("conf/all/send_redirects", 0), ("conf/br0/send_redirects", 0):
                 Path("/proc/sys/net/ipv4", name).write_text(str(value))
 

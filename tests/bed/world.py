@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from moto.core import DEFAULT_ACCOUNT_ID
+from moto.core.utils import utcnow
 from moto.ec2.models import ec2_backends
 from moto.ec2.models.instances import Instance, StateReason
 from moto.iam.models import iam_backends
@@ -18,6 +19,7 @@ import catalog
 import sandbox
 from disks import Disk
 from faults import Fault
+from firewall import Firewall
 from gce.project import Project
 from net import CLIENT, Network
 from node import Boot, Node
@@ -25,6 +27,7 @@ from node import Boot, Node
 STATE_CODES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48, "stopping": 64, "stopped": 80}
 GONE = ("shutting-down", "terminated")
 TRANSITION_SECONDS = 0.3
+RESTART_SECONDS = 10
 Json = dict[str, Any]
 
 
@@ -54,6 +57,8 @@ class World:
         self.files: dict[str, Json] = {"/address": {"text": f"{CLIENT}\n"}}
         self.policy: Json | None = None
         self.project = Project(self)
+        self.firewall = Firewall(self)
+        self.reclaimed: dict[str, float] = {}  # when each stopped instance that EC2 will start again was taken
 
     def fault(self, name: str, **facts: object) -> Fault | None:
         return next((fault for fault in self.faults if fault.matches(name, **facts)), None)
@@ -89,6 +94,8 @@ class World:
         gpus = [f"{name},{memory},GPU-{uuid.uuid4()}" for name, memory in catalog.gpus(instance.instance_type)]
         if gpus and self.fault("missing-gpu", node=node.number):
             gpus[-1] = "missing"
+        if "oss-nvidia" in catalog.IMAGES.get(instance.image_id, [""])[-1]:
+            gpus = [gpu if catalog.has_open_driver(gpu) else "missing" for gpu in gpus]
         (node.seed / "gpus").write_text("\n".join(gpus))
         (node.seed / "adapters").write_text(str(instance.adapters))
         if self.fault("bare"):
@@ -123,7 +130,18 @@ class World:
         request = instance.ec2_backend.spot_instance_requests[instance.spot_instance_request_id]
         terminate = request.type == "one-time"
         self.shut_down(instance, terminate, "Server.SpotInstance" + ("Termination" if terminate else "Shutdown"))
+        if not terminate:
+            self.reclaimed[instance.id] = time.time()
         self.sync()
+
+    def restart_if_reclaimed(self, instance: Instance) -> None:
+        """Only EC2 can, and it does once there is room."""
+        if instance.state == "stopped" and time.time() > self.reclaimed.get(instance.id, float("inf")) + RESTART_SECONDS:
+            place = {"type": instance.instance_type, "zone": instance.availability_zone, "region": instance.region_name}
+            if not self.fault("no-capacity", market="spot", **place):
+                del self.reclaimed[instance.id]
+                instance.ec2_backend.start_instances([instance.id])
+                instance.launch_time = utcnow()
 
     def sync(self) -> None:
         """moto changes state at once; this gives each change its time, and acts on it. Hold the lock."""
@@ -134,6 +152,7 @@ class World:
             if instance.id not in self.nodes:
                 self.nodes[instance.id] = self.new_node(instance)
             node = self.nodes[instance.id]
+            self.restart_if_reclaimed(instance)
             code = node.process and node.process.poll()
             if code is not None and instance.state in ("pending", "running"):
                 if code == -signal.SIGHUP:  # how the kernel reports a reboot from inside
@@ -163,8 +182,8 @@ class World:
 
             if instance.id in self.due and self.due[instance.id][0] <= time.time():
                 set_state(instance, self.due.pop(instance.id)[1])
-                if instance.state == "running" and self.fault("die-pending", node=node.number):
-                    self.shut_down(instance, True, "Server.InsufficientInstanceCapacity")
+                if instance.state == "running" and (death := self.fault("die-pending", node=node.number)):
+                    self.shut_down(instance, True, death["code"])
                 elif instance.state == "running":
                     routes |= dict.fromkeys(self.addresses[instance.id], instance.private_ip)
         for address in self.elastic_addresses():
@@ -174,8 +193,9 @@ class World:
             if volume.attachment.instance.state == "terminated" and not self.fault("stuck-volumes"):
                 volume.attachment = None
         for request in self.spot_requests():
-            request.refresh()
+            request.refresh(late["seconds"] if (late := self.fault("late-close")) else 0)
         if routes:
+            self.firewall.update()
             self.network.route(routes)
         for instance in to_boot:
             self.boot(instance)

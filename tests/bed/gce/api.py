@@ -10,6 +10,7 @@ from gce.project import HERE, Project, last, set_labels
 
 TOKEN = "bed-access-token"
 REASONS = {"rateLimitExceeded": 403, "forbidden": 403, "authError": 401, "backendError": 503, "InternalError": 500}
+REASONS |= {"insufficientCapacity": 503}
 
 
 def refusal(status: int, reason: str, message: str) -> tuple[int, bytes]:
@@ -40,16 +41,18 @@ def read(project: Project, action: str, given: Json) -> Json | None:
         case "projects.get":
             items = [{"key": "enable-oslogin", "value": "true"}] if world.fault("os-login") else []
             quota = {"metric": "GPUS_ALL_REGIONS", "limit": 0 if world.fault("quota") else 16, "usage": 0}
-            return {"commonInstanceMetadata": {"items": items}, "quotas": [quota]}
+            return {
+                "commonInstanceMetadata": {"items": items},
+                "quotas": [quota, *project.quotas({"CPUS_ALL_REGIONS": 512})],
+            }
         case "regions.list":
             return project.page([{"name": name} for name in catalog.REGIONS], given)
         case "regions.get":
-            limits = {"CPUS": 200, "PREEMPTIBLE_CPUS": 0, "NVIDIA_L4_GPUS": 1, "PREEMPTIBLE_NVIDIA_L4_GPUS": 8}
             zones = [f"{HERE}/zones/{it}" for it in catalog.ZONES if it.startswith(given["region"])]
-            return {"zones": zones, "quotas": [{"metric": name, "limit": it, "usage": 0} for name, it in limits.items()]}
+            return {"zones": zones, "quotas": project.quotas(catalog.REGION_QUOTAS)}
         case "subnetworks.get":
             require(given["subnetwork"] == "default", "The resource was not found", 404, "notFound")
-            return {"network": f"{HERE}/global/networks/default"}
+            return {"network": f"{HERE}/global/networks/default", "ipCidrRange": "10.128.0.0/20"}
         case "machineTypes.list":
             return project.page(catalog.types_in(zone), given)
         case "acceleratorTypes.list":
@@ -68,6 +71,7 @@ def read(project: Project, action: str, given: Json) -> Json | None:
         case "instances.get":
             return project.instance(given).record
         case "instances.getGuestAttributes":
+            require(project.instance(given).may_query(), "Guest attributes rate limit exceeded.", 403, "rateLimitExceeded")
             keys = project.instance(given).host_keys()
             require(keys and given["queryPath"] == "hostkeys/", "The guest attribute was not found", 404, "notFound")
             return {"queryValue": {"items": keys}}
@@ -87,7 +91,10 @@ def change(project: Project, action: str, given: Json, body: Json) -> Json:
             return launch.bulk_insert(project, given, body)
         case "instanceTemplates.insert":
             launch.check_template(project, body["properties"])
-            project.add(kind, body)
+            (quota,) = project.quotas({"INSTANCE_TEMPLATES": 100})
+            has_room = len(project.things[kind]) < quota["limit"] or body["name"] in project.things[kind]
+            require(has_room, "Quota 'INSTANCE_TEMPLATES' exceeded.", 403, "quotaExceeded")
+            project.add(kind, body | {"creationTimestamp": now()})
         case "firewalls.insert":
             require(body.get("targetTags"), "The bed refuses a rule for the whole network.")
             require(body.get("sourceRanges") or body.get("sourceTags"), "The bed refuses a rule that is open by default.")

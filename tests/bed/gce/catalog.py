@@ -12,9 +12,21 @@ TYPES = {
     "n1-standard-4": (4, 15, None), "n1-standard-8": (8, 30, None), "n1-standard-32": (32, 120, None),
     "g2-standard-4": (4, 16, ("nvidia-l4", 1)), "g2-standard-8": (8, 32, ("nvidia-l4", 1)),
     "g2-standard-24": (24, 96, ("nvidia-l4", 2)),
+    "g4-standard-6": (6, 22, ("nvidia-rtx-pro-6000", 1)), "g4-standard-12": (12, 45, ("nvidia-rtx-pro-6000", 1)),
+    "g4-standard-24": (24, 90, ("nvidia-rtx-pro-6000", 1)), "g4-standard-48": (48, 180, ("nvidia-rtx-pro-6000", 1)),
+    "a3-highgpu-1g": (26, 234, ("nvidia-h100-80gb", 1)), "a3-highgpu-8g": (208, 1872, ("nvidia-h100-80gb", 8)),
+    "a3-megagpu-8g": (208, 1872, ("nvidia-h100-mega-80gb", 8)), "a4-highgpu-8g": (224, 3968, ("nvidia-b200", 8)),
+}  # fmt: skip
+LOCAL_SSDS = {"a3-highgpu-1g": 2}
+NOT_ON_DEMAND = ("a3-highgpu-1g", "a4-highgpu-8g")
+MOST_VCPUS_FOR_EACH = {"nvidia-tesla-v100": 12, "nvidia-tesla-t4": 48}
+REGION_QUOTAS = {
+    "CPUS": 200, "N2_CPUS": 200, "PREEMPTIBLE_CPUS": 0, "NVIDIA_L4_GPUS": 1, "PREEMPTIBLE_NVIDIA_L4_GPUS": 8,
+    "SSD_TOTAL_GB": 4096, "IN_USE_ADDRESSES": 69, "INSTANCES": 240,
 }  # fmt: skip
 # Each GPU's zones, by their letters, and the most on one instance.
 GPUS = {"nvidia-l4": ("ab", 8), "nvidia-tesla-v100": ("a", 8), "nvidia-tesla-t4": ("abc", 4), "nvidia-l4-vws": ("ab", 8)}
+GPUS |= {name: ("a", 8) for name in ("nvidia-rtx-pro-6000", "nvidia-h100-80gb", "nvidia-h100-mega-80gb", "nvidia-b200")}
 FAMILIES = {
     ("deeplearning-platform-release", "common-cu129-ubuntu-2404-nvidia-580"): 50,
     ("deeplearning-platform-release", "common-cu129-ubuntu-2204-nvidia-580"): 50,
@@ -35,6 +47,7 @@ def types_in(zone: str) -> list[Json]:
     return [
         {"name": name, "guestCpus": vcpus, "memoryMb": gib * 1024, "zone": zone}
         | ({"accelerators": [{"guestAcceleratorType": gpus[0], "guestAcceleratorCount": gpus[1]}]} if gpus else {})
+        | ({"bundledLocalSsds": {"partitionCount": LOCAL_SSDS[name]}} if name in LOCAL_SSDS else {})
         for name, (vcpus, gib, gpus) in TYPES.items()
         if not gpus or gpus[0] in gpus_in(zone)
     ]
@@ -50,16 +63,34 @@ def skus() -> list[Json]:
     """Spot costs a quarter. Look-alikes, which must not be taken, cost 9."""
     found = [sku("Balanced PD Capacity", [0.073]), sku("Regional Balanced PD Capacity", [9]), sku("Storage Image", [0.0365])]
     found.append(sku("External IP Charge on a Standard VM", [0, 0.005], regions=("global",)))
-    for series, core in [("E2", 0.02), ("N2", 0.03), ("N4", 0.01), ("G2", 0.04), ("N1 Predefined", 0.032)]:
+    found += [
+        sku("SSD backed Local Storage", [0.073]),
+        sku("SSD backed Local Storage attached to Spot Preemptible VMs", [0.0365], "Preemptible"),
+    ]
+    # This one covers cores and memory too, and the catalog files its spot price as on-demand.
+    found += [
+        sku(f"{market}A4 Nvidia B200 (1 gpu slice) running in Americas", [price])
+        for market, price in [("", 16), ("Spot Preemptible ", 4), ("DWS Calendar Mode ", 9)]
+    ]
+    cores = {
+        "E2": 0.02,
+        "N2": 0.03,
+        "N4": 0.01,
+        "G2": 0.04,
+        "G4": 0.04,
+        "A3": 0.024,
+        "A3Plus": 0.032,
+        "N1 Predefined": 0.032,
+    }
+    for series, core in cores.items():
         for part, price in [("Core", core), ("Ram", core / 8)]:
             name = f"{series} Instance {part} running in Americas"
             found += [sku(name, [price]), sku(f"Spot Preemptible {name}", [price / 4], "Preemptible")]
             found += [sku(name, [9], "Commit1Yr"), sku(name, [9], regions=("asia-east1",))]
             found.append(sku(name.replace("Instance", "Custom Instance"), [9]))
-    for model, price in [("L4", 0.56), ("Tesla V100", 2.4), ("Tesla T4", 0.36)]:
-        found.append(sku(f"Nvidia {model} GPU running in Americas", [price]))
-        found.append(
-            sku(f"Nvidia {model} GPU attached to Spot Preemptible VMs running in Americas", [price / 4], "Preemptible")
-        )
-        found.append(sku(f"Nvidia {model} GPU attached to DWS Defined Duration VMs running in Americas", [9]))
+    models = {"L4": 0.56, "Tesla V100": 2.4, "Tesla T4": 0.36, "H100 80GB": 9.6, "H100 80GB Plus": 10.4}
+    for name, price in ({f"Nvidia {model} GPU": it for model, it in models.items()} | {"RTX 6000 96GB": 1.2}).items():
+        found.append(sku(f"{name} running in Americas", [price]))
+        found.append(sku(f"{name} attached to Spot Preemptible VMs running in Americas", [price / 4], "Preemptible"))
+        found.append(sku(f"{name} attached to DWS Defined Duration VMs running in Americas", [9]))
     return found

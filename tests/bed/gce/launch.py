@@ -36,7 +36,7 @@ def check_template(project: Project, properties: Json) -> None:
     require(
         int(disk["diskSizeGb"]) >= int(source_image(project, disk["sourceImage"])["diskSizeGb"]), "The disk is too small."
     )
-    needs_hyperdisk = properties["machineType"].startswith("n4-")
+    needs_hyperdisk = properties["machineType"].startswith(("n4-", "g4-", "a4-"))
     require(disk["diskType"] == ("hyperdisk-balanced" if needs_hyperdisk else "pd-balanced"), "That disk type does not fit.")
     require(all(re.fullmatch(NAME, tag) for tag in properties["tags"]["items"]), "Invalid network tag.")
     require(all(len(it["value"]) <= 256 << 10 for it in properties["metadata"]["items"]), "A metadata value is too large.")
@@ -52,13 +52,16 @@ def bulk_insert(project: Project, given: Json, body: Json) -> Json:
     require(count == len(names) and all(re.fullmatch(NAME, name) for name in names), "Invalid instance names.")
     require(all(re.fullmatch(rf"{NAME}(\.{NAME})+", it["hostname"]) for it in names.values()), "Invalid hostname.")
     require(not gpus or gpus[0] in catalog.gpus_in(zone), f"{zone} does not have that GPU.")
+    require(market == "spot" or kind not in catalog.NOT_ON_DEMAND, f"{kind} needs Spot, Flex-start or a reservation.")
+    if gpus and (most := catalog.MOST_VCPUS_FOR_EACH.get(gpus[0])):
+        require(catalog.TYPES[kind][0] <= most * gpus[1], f"{kind} has too many vCPUs for {gpus[1]} of {gpus[0]}.")
     if world.fault("os-login") and {"key": "enable-oslogin", "value": "FALSE"} in properties["metadata"]["items"]:
         require(False, "Constraint constraints/compute.requireOsLogin violated for project.", 412, "conditionNotMet")
 
     def effect() -> None:
         least, facts = int(body.get("minCount", count)), {"market": market, "region": zone[:-2]}
-        if failure := world.fault("failed-operation"):
-            require(False, "The test injected this failure.", 400, f"{SHORT} {failure['code']}")
+        if failure := world.fault("failed-operation", zone=zone):
+            require(False, failure["message"], failure["status"], f"{SHORT} {failure['code']}")
         if gpus and (quota := world.fault("quota", **facts)) and least * catalog.TYPES[kind][0] > quota["vcpus"]:
             require(False, "Quota 'NVIDIA_L4_GPUS' exceeded. Limit: 0.0 in region.", 403, f"{SHORT} QUOTA_EXCEEDED")
         full = world.fault("no-capacity", type=kind, zone=zone, **facts)

@@ -5,6 +5,7 @@ import hashlib
 import re
 import time
 from collections.abc import Callable
+from email.message import Message
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
@@ -76,6 +77,21 @@ class Project:
         require(record["name"] not in self.things[kind], f"'{record['name']}' already exists", 409, "alreadyExists")
         self.things[kind][record["name"]] = record
         return record
+
+    def quotas(self, usual: dict[str, int]) -> list[Json]:
+        changed = {name: fault["limit"] for name in usual if (fault := self.world.fault("google-quota", metric=name))}
+        return [{"metric": name, "limit": limit, "usage": 0} for name, limit in (usual | changed).items()]
+
+    def publish(self, address: str, path: str, headers: Message, value: str) -> int:
+        """The metadata server, as far as a node writes guest attributes to it. Returns the status."""
+        found = re.fullmatch(r"/computeMetadata/v1/instance/guest-attributes/hostkeys/([\w-]+)", path)
+        asking = [it for it in self.living() if address in it.addresses()]
+        if not (found and asking and headers.get("Metadata-Flavor") == "Google" and asking[0].has_guest_attributes):
+            return 403
+        if not asking[0].may_query():
+            return 429
+        asking[0].published[found[1]] = value
+        return 200
 
     def page(self, records: list[Json], given: Json, field: str = "items") -> Json:
         """Pages are short, so that every listing has several."""
