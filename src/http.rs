@@ -1,23 +1,60 @@
 //! Small web requests, over the HTTPS stack that the AWS SDK already brings.
 
+use std::path::Path;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::{Connector, tls};
-use aws_smithy_runtime_api::client::http::HttpConnector;
+use aws_smithy_runtime_api::client::http::{
+    HttpConnector, HttpConnectorSettings, SharedHttpClient, SharedHttpConnector, http_client_fn,
+};
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_types::byte_stream::ByteStream;
+use rustls::RootCertStore;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 
-use crate::error::chain;
+use crate::config::source::read_small;
+use crate::error::{self, Context, Error, chain};
 
 const DEADLINE: Duration = Duration::from_secs(10);
+
+static AUTHORITIES: OnceLock<tls::TlsContext> = OnceLock::new();
+
+fn connector(proxy: ProxyConfig, settings: HttpConnectorSettings) -> Connector {
+    let provider = tls::Provider::Rustls(tls::rustls_provider::CryptoMode::AwsLc);
+    let builder =
+        Connector::builder().proxy_config(proxy).connector_settings(settings).tls_provider(provider);
+    builder.tls_context(AUTHORITIES.get().cloned().unwrap_or_default()).build()
+}
+
+/// Trusts the certificates in this file beside the system's, from now on. Returns a client for AWS's SDK that does too.
+pub fn trust(bundle: &Path) -> error::Result<SharedHttpClient> {
+    let advise = |error: Error| error.hint("correct AWS_CA_BUNDLE, or the AWS profile's `ca_bundle`");
+    let text = read_small(bundle, 16 << 20).map_err(advise)?;
+    // The client would panic at a certificate that it cannot use.
+    let mut roots = RootCertStore::empty();
+    if !CertificateDer::pem_slice_iter(&text).all(|it| it.is_ok_and(|it| roots.add(it).is_ok()))
+        || roots.is_empty()
+    {
+        return Err(advise(Error::usage(format!("{} is not a file of PEM certificates", bundle.display()))));
+    }
+    let context =
+        tls::TlsContext::builder().with_trust_store(tls::TrustStore::default().with_pem_certificate(text));
+    let _ = AUTHORITIES.set(context.build().context("cannot set up TLS")?);
+    Ok(http_client_fn(|settings, _| {
+        static SHARED: OnceLock<SharedHttpConnector> = OnceLock::new();
+        SHARED
+            .get_or_init(|| SharedHttpConnector::new(connector(ProxyConfig::from_env(), settings.clone())))
+            .clone()
+    }))
+}
 
 async fn send(method: &str, url: &str, proxy: ProxyConfig) -> Result<HttpResponse, String> {
     let mut request = HttpRequest::get(url).map_err(|error| chain(&error))?;
     request.set_method(method).map_err(|error| chain(&error))?;
-    let provider = tls::Provider::Rustls(tls::rustls_provider::CryptoMode::AwsLc);
-    let connector = Connector::builder().proxy_config(proxy).tls_provider(provider).build();
-    connector.call(request).await.map_err(|error| chain(&error))
+    connector(proxy, Default::default()).call(request).await.map_err(|error| chain(&error))
 }
 
 async fn in_time<T>(work: impl Future<Output = Result<T, String>>) -> Result<T, String> {

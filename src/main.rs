@@ -17,6 +17,7 @@ mod node;
 mod plan;
 mod plugin;
 mod provider;
+mod redact;
 mod ssh;
 mod state;
 mod ui;

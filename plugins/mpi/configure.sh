@@ -7,7 +7,6 @@ source "$GCLUSTER_LIB"
 hostfile=/etc/gcluster/mpi-hosts
 # Left to choose, Open MPI may pick docker0, which has the same address on every node, and hang.
 subnet=$(gcluster_subnet)
-[[ $subnet ]] || gcluster_fail "no interface has the address $GCLUSTER_NODE_IP"
 # A rank that feeds a GPU wants more than the one core that it would be bound to.
 has_gpus=$(awk '$4 > 0 { found = 1 } END { print found ? "true" : "false" }' "$GCLUSTER_NODES_FILE")
 
@@ -34,4 +33,8 @@ else
 fi
 printf '%s\n' "${settings[@]}" | gcluster_block "$(settings_folder ompi_info)/openmpi-mca-params.conf" mpi
 
-gcluster_environment mpi OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+variables=(OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1)
+# A build that is not the distribution's, such as Amazon's, has a PMIx of its own. Under srun it would be told to use
+# components that only Slurm's has.
+[[ $(command -v mpirun) == /usr/bin/* ]] || variables+=("PMIX_MCA_psec=^munge" PMIX_MCA_gds=hash)
+gcluster_environment mpi "${variables[@]}"

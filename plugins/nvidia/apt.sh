@@ -27,6 +27,17 @@ hold_driver() {
     gcluster_patiently apt-mark hold "${packages[@]}" >/dev/null
 }
 
+# Ubuntu 22.04's cloud kernels are built by a newer compiler than its `gcc`, which cannot build their modules.
+use_kernels_compiler() {
+    local compiler
+    compiler=$(cat /lib/modules/*/build/.config 2>/dev/null | sed -nE 's/^CONFIG_CC_VERSION_TEXT="[^ ]*(gcc-[0-9]+) .*/\1/p' |
+        sort -V | tail -n 1) || true
+    [[ $compiler && $(readlink /usr/bin/gcc) != *"$compiler" ]] || return 0
+    gcluster_install "$compiler"
+    # DKMS reads this after the module's own settings, also when a later kernel is installed.
+    gcluster_write /etc/dkms/nvidia.conf <<<"MAKE[0]=\"export CC=$compiler; \${MAKE[0]}\""
+}
+
 # install_driver BRANCH MODULES
 install_driver() {
     local kernel flavour headers=()
@@ -47,6 +58,7 @@ install_driver() {
         gcluster_patiently apt-get -q install -y --no-install-recommends "${headers[@]}"
     fi
     gcluster_install "${headers[@]}"
+    use_kernels_compiler
     # The pin counts only from apt's next run.
     gcluster_install "nvidia-driver-pinning-$1"
     gcluster_install "$(driver_package "$2")"

@@ -44,7 +44,8 @@ fi
 
 # The mpi plugin leaves this program.
 if [[ -x /usr/local/lib/gcluster/mpi-ranks ]]; then
-    ranks=$(run "${nodes//$'\n'/,}" /usr/local/lib/gcluster/mpi-ranks) || gcluster_fail "srun cannot run an MPI program"
+    mapfile -t pmix < <(grep '^PMIX_' /etc/environment)
+    ranks=$(run "${nodes//$'\n'/,}" env "${pmix[@]}" /usr/local/lib/gcluster/mpi-ranks) || gcluster_fail "srun cannot run an MPI program"
     [[ $ranks == *" of $(wc -l <<<"$nodes") on "* ]] || gcluster_fail "srun's MPI ranks did not find each other:" "$ranks"
     echo "$ranks"
 fi

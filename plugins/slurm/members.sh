@@ -74,7 +74,8 @@ gcluster_write /etc/slurm/gres.conf < <(
     ((GCLUSTER_GPUS == 0)) || printf '%s\n' /dev/nvidia[0-9]* | sort -V | sed 's/^/Name=gpu File=/'
 )
 # CUDA's own order is by speed, and Slurm's numbers would then mean other GPUs.
-gcluster_environment slurm CUDA_DEVICE_ORDER=PCI_BUS_ID
+# torchrun would kill its ranks long before KillWait is over.
+gcluster_environment slurm CUDA_DEVICE_ORDER=PCI_BUS_ID TORCH_ELASTIC_SHUTDOWN_TIMEOUT=95
 
 # `scontrol reconfigure` ends slurmctld when the nodes have changed. Jobs outlive these restarts.
 [[ $GCLUSTER_ROLE != master ]] || gcluster_start slurmctld

@@ -200,6 +200,7 @@ impl<'a> Change<'a> {
             stopwatch: Stopwatch::start(),
             settled: Some(settled),
             healer: None,
+            home_free_kb: None,
         };
         let cluster = start.run(&Interrupts::catch()?).await?;
         let failures =

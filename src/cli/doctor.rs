@@ -16,14 +16,25 @@ use crate::{names, plugin, ui};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Default: the config's default template
+    /// A template, or with --report also a cluster. Default: the config's default template
+    #[arg(value_name = "NAME")]
     template: Option<String>,
+    /// Write a file to send with a bug report: versions, the template, the last calls and errors, and node logs
+    #[arg(long)]
+    pub report: bool,
 }
 
 pub async fn run(globals: &Globals, args: Args) -> Result<()> {
+    match args.report {
+        true => super::report::write(globals, args.template.as_deref()).await,
+        false => report(globals, &examine(globals, args.template.as_deref()).await?),
+    }
+}
+
+pub async fn examine(globals: &Globals, template: Option<&str>) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     let (config, fault) = Config::load_leniently(globals.config.as_deref());
-    let template = fault.map_or_else(|| globals.template(&config, args.template.as_deref()), Err);
+    let template = fault.map_or_else(|| globals.template(&config, template), Err);
     let summary = template.as_ref().map(|(name, _)| format!("the template {name} in {}", config.source.name));
     findings.push(Finding::new("config", summary.map_err(Error::clone)));
     let template = template.ok().map(|(_, template)| template);
@@ -42,6 +53,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     if !place.is_local() {
         let identity = async {
             let provider = provider::open(&place, &config).await?;
+            provider.place().check_supported()?;
             Ok((format!("{} in {}", provider.owner().await?, provider.place()), provider))
         };
         let identity: Result<_> = identity.await;
@@ -57,7 +69,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
             );
         }
     }
-    report(globals, &findings)
+    Ok(findings)
 }
 
 async fn key(config: &Config, template: &Template) -> Result<String> {
@@ -69,7 +81,7 @@ async fn key(config: &Config, template: &Template) -> Result<String> {
     }
 }
 
-async fn openssh() -> Result<String> {
+pub async fn openssh() -> Result<String> {
     let output = tokio::process::Command::new("ssh").arg("-V").output().await;
     let missing = |_| {
         Error::failed("there is no `ssh` on your PATH").hint("install OpenSSH's client, which logins use")
@@ -121,16 +133,41 @@ async fn rehearse(provider: &dyn Provider, template: &Template, config: &Config)
     Ok(findings)
 }
 
-fn report(globals: &Globals, findings: &[Finding]) -> Result<()> {
-    let status = |finding: &Finding| match (&finding.outcome, finding.is_doubt) {
+fn status(finding: &Finding) -> &'static str {
+    match (&finding.outcome, finding.is_doubt) {
         (Ok(_), _) => "ok",
         (Err(_), true) => "warning",
         (Err(_), false) => "failed",
-    };
-    let words = |finding: &Finding| match finding.outcome.clone() {
+    }
+}
+
+/// The message, the details and the remedies.
+fn words(finding: &Finding) -> (String, Vec<String>, Vec<String>) {
+    match finding.outcome.clone() {
         Ok(message) => (message, Vec::new(), Vec::new()),
         Err(error) => (error.message, error.details, error.hints),
-    };
+    }
+}
+
+pub fn to_table(findings: &[Finding]) -> String {
+    let rows = findings.iter().flat_map(|finding| {
+        let (message, details, remedies) = words(finding);
+        let details = details.iter().flat_map(|detail| detail.lines().map(str::to_owned)).collect::<Vec<_>>();
+        let more = details.into_iter().chain(remedies.into_iter().map(|remedy| format!("remedy: {remedy}")));
+        let first = vec![finding.check.to_owned(), status(finding).to_owned(), message];
+        std::iter::once(first).chain(more.map(|line| vec![String::new(), String::new(), line]))
+    });
+    ui::table(&["CHECK", "RESULT", "DETAIL"], rows)
+}
+
+pub fn verdict(findings: &[Finding]) -> Result<()> {
+    match findings.iter().filter(|finding| status(finding) == "failed").count() {
+        0 => Ok(()),
+        failed => Err(Error::failed(format!("{} failed", ui::count(failed, "check")))),
+    }
+}
+
+fn report(globals: &Globals, findings: &[Finding]) -> Result<()> {
     if globals.json {
         let document = |finding| {
             let (message, details, remedies) = words(finding);
@@ -138,19 +175,7 @@ fn report(globals: &Globals, findings: &[Finding]) -> Result<()> {
         };
         ui::json(&findings.iter().map(document).collect())?;
     } else {
-        let rows = findings.iter().flat_map(|finding| {
-            let (message, details, remedies) = words(finding);
-            let details =
-                details.iter().flat_map(|detail| detail.lines().map(str::to_owned)).collect::<Vec<_>>();
-            let more =
-                details.into_iter().chain(remedies.into_iter().map(|remedy| format!("remedy: {remedy}")));
-            let first = vec![finding.check.to_owned(), status(finding).to_owned(), message];
-            std::iter::once(first).chain(more.map(|line| vec![String::new(), String::new(), line]))
-        });
-        ui::result(ui::table(&["CHECK", "RESULT", "DETAIL"], rows))?;
+        ui::result(to_table(findings))?;
     }
-    match findings.iter().filter(|finding| status(finding) == "failed").count() {
-        0 => Ok(()),
-        failed => Err(Error::failed(format!("{} failed", ui::count(failed, "check")))),
-    }
+    verdict(findings)
 }

@@ -29,12 +29,12 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     }
     let config = globals.lenient_config();
     let found = globals.find_to_enter(&config, args.name.as_deref()).await?;
-    let mut checkup = Checkup::new(access::open_way_in(&found, &config).await?);
+    let checkup = Checkup::new(access::open_way_in(&found, &config).await?);
     let cluster = found.cluster;
     if args.watch {
         return Interrupts::catch()?.until(1, watch(&*found.provider, cluster, checkup, args.interval)).await;
     }
-    let nodes = checkup.round(&cluster).await;
+    let nodes = checkup.with_cuda().round(&cluster).await;
     let verdict = verdict(&cluster, &nodes);
     if globals.json {
         let nodes: Vec<_> = nodes.iter().map(|(node, health)| ui::health::to_json(node, health)).collect();

@@ -1,6 +1,6 @@
 //! `limits`, and the same flags of `start`.
 
-use super::{Globals, access};
+use super::{Globals, access, activity};
 use crate::cluster::{Cluster, limit_labels};
 use crate::config::Template;
 use crate::config::values::{Dollars, OrOff, Span};
@@ -42,12 +42,13 @@ impl Flags {
 pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     let config = globals.lenient_config();
     let found = globals.find(&config, args.name.as_deref(), false).await?;
-    let (provider, mut cluster) = (&*found.provider, found.cluster);
+    let (provider, mut cluster) = (&*found.provider, found.cluster.clone());
     let name = cluster.name.clone();
     if !cluster.master().is_some_and(Node::was_checked) {
         return Err(Error::failed(format!("{name} has not been ready, so its limits are not in force"))
             .hint(format!("`gcluster start {name}` takes the same flags")));
     }
+    let mut login = None;
     if args.limits != Flags::default() {
         let mut books = access::Books::open(provider, &cluster, &config, true).await?;
         args.limits.apply(&mut books.record.template);
@@ -69,9 +70,25 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
         nodes.iter_mut().for_each(|node| node.labels.0.extend(labels.0.clone()));
         cluster = Cluster::new(&name, &cluster.place, nodes);
         ui::status(ui::limits::describe(&record.template, cut_off.as_ref(), provider.now()));
+        login = Some(books.dialer.login);
     }
-    match globals.json {
-        true => ui::json(&ui::limits::to_json(&cluster)),
-        false => ui::result(format!("{name}: {}", ui::limits::summary(&cluster).unwrap_or_default())),
+    let nodes = match cluster.state() {
+        "stopped" => Vec::new(),
+        _ => {
+            let login = match login {
+                Some(login) => Ok(login),
+                None => access::open_way_in(&found, &config).await,
+            };
+            activity::of_each_node(&cluster, &login).await
+        }
+    };
+    if globals.json {
+        let mut document = ui::limits::to_json(&cluster);
+        document["nodes"] = nodes.iter().map(ui::activity::to_json).collect();
+        return ui::json(&document);
     }
+    let mut lines = vec![format!("{name}: {}", ui::limits::summary(&cluster).unwrap_or_default())];
+    lines.extend((!nodes.is_empty()).then(|| ui::activity::to_table(&nodes)));
+    lines.extend(ui::activity::failures(&name, nodes.iter().map(|it| (&it.node, &it.failing_probes))));
+    ui::result(lines.join("\n"))
 }

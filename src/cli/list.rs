@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::{Globals, access};
+use super::{Globals, access, activity};
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::error::{Error, Result};
@@ -41,6 +41,9 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
         if place.is_local() && missing.is_none() { ui::verbose(note) } else { ui::warn(note) }
     }
     for Cluster { name, nodes, .. } in &clusters {
+        if nodes.iter().any(|node| node.restarts_itself) {
+            ui::warn(format!("{name}: {}", ui::clusters::RESTARTS_ITSELF));
+        }
         let spent = nodes.iter().filter(|node| node.state == NodeState::PoweredOff).count();
         if spent > 0 {
             let workers = ui::count(spent, "powered-off worker");
@@ -57,14 +60,21 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     for found in search.found.iter().filter(|found| is_wanted(&found.cluster)) {
         statuses.push(if args.show_ssh_status { Some(ssh_status(found, &config).await) } else { None });
     }
-    let listing = clusters.iter().zip(statuses.iter().map(Option::as_ref));
+    let failing = join_all(clusters.iter().map(|cluster| activity::failing_probes(cluster, &config))).await;
+    let listing = clusters.iter().zip(statuses.iter().map(Option::as_ref)).zip(&failing);
     if globals.json {
-        ui::json(&listing.map(|(cluster, ssh)| ui::clusters::to_json(cluster, ssh)).collect())?;
+        let documents = listing.map(|((cluster, ssh), failing)| {
+            let mut document = ui::clusters::to_json(cluster, ssh);
+            document["failing_probes"] = serde_json::json!(failing);
+            document
+        });
+        ui::json(&documents.collect())?;
     } else if clusters.is_empty() {
         ui::result(format!("There is no cluster in {}.", search.places()))?;
     } else {
-        let blocks = listing.map(|(cluster, ssh)| {
-            format!("{}\n{}", ui::clusters::heading(cluster), ui::clusters::node_table(cluster, ssh))
+        let blocks = listing.map(|((cluster, ssh), failing)| {
+            let lines = vec![ui::clusters::heading(cluster), ui::clusters::node_table(cluster, ssh)];
+            [lines, ui::activity::failures(&cluster.name, failing.iter().flatten())].concat().join("\n")
         });
         ui::result(blocks.collect::<Vec<_>>().join("\n\n"))?;
     }

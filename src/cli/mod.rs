@@ -2,6 +2,7 @@
 
 mod access;
 mod account;
+mod activity;
 mod change;
 mod copy;
 mod cost;
@@ -23,10 +24,12 @@ mod list;
 mod listplugins;
 mod login;
 mod manual;
+mod report;
 mod resize;
 mod restart;
 mod run;
 mod runplugin;
+mod selftest;
 mod show;
 mod spothistory;
 mod ssh_config;
@@ -37,10 +40,11 @@ mod terminate;
 mod volumes;
 mod watch;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::globals::Globals;
 use crate::error::Result;
+use crate::state::trace;
 use crate::ui;
 
 /// Start a spot GPU cluster with SSH trust, a shared home, and Slurm, MPI or Spark ready.
@@ -169,7 +173,7 @@ enum Command {
     Runplugin(runplugin::Args),
     /// List the plugins and their options
     Listplugins(listplugins::Args),
-    /// Show or change when a cluster powers itself off
+    /// Show or change when a cluster powers itself off, and show each node's last sign of work
     Limits(limits::Args),
     /// Show what a cluster has cost, and costs now
     Cost(cost::Args),
@@ -186,6 +190,8 @@ enum Command {
     Show(show::Args),
     /// Check that a template could start: credentials, permissions, quotas, network, key and Docker
     Doctor(doctor::Args),
+    /// Start a small cluster for a few minutes, check that all of it works in your account, and end it
+    Selftest(selftest::Args),
     /// Print the least IAM policy that a template needs
     IamPolicy(iam_policy::Args),
     /// Print a completion script for a shell
@@ -196,15 +202,22 @@ enum Command {
 
 pub async fn run() -> Result<()> {
     let words = starcluster::arguments();
-    let Cli { command, globals } = match Cli::try_parse_from(&words) {
-        Ok(cli) => cli,
-        Err(refusal) => {
-            return Err(
-                starcluster::advice(&refusal, &Cli::command(), &words).unwrap_or_else(|| refusal.exit())
-            );
-        }
-    };
+    let parse = |matches: ArgMatches| Ok((Cli::from_arg_matches(&matches)?, matches));
+    let (Cli { command, globals }, matches) =
+        match Cli::command().try_get_matches_from(&words).and_then(parse) {
+            Ok(parsed) => parsed,
+            Err(refusal) => {
+                return Err(
+                    starcluster::advice(&refusal, &Cli::command(), &words).unwrap_or_else(|| refusal.exit())
+                );
+            }
+        };
     ui::set_volume(globals.volume());
+    // A report is about the command before it.
+    if !matches!(&command, Command::Doctor(args) if args.report) {
+        let is_dry_run = matches!(&command, Command::Start(args) if args.dry_run);
+        trace::begin(matches.subcommand_name().unwrap_or_default(), is_dry_run);
+    }
     match command {
         Command::Start(args) => start::run(&globals, *args).await?,
         Command::Terminate(args) => terminate::run(&globals, args).await?,
@@ -251,6 +264,7 @@ pub async fn run() -> Result<()> {
         Command::Cost(args) => cost::run(&globals, args).await?,
         Command::Leftovers(args) => leftovers::run(&globals, args).await?,
         Command::Doctor(args) => doctor::run(&globals, args).await?,
+        Command::Selftest(args) => selftest::run(&globals, args).await?,
         Command::IamPolicy(args) => iam_policy::run(&globals, args)?,
         Command::Init(args) => init::run(&globals, args)?,
         Command::Show(args) => show::run(&globals, args)?,

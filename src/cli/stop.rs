@@ -61,7 +61,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     Ok(())
 }
 
-async fn stop(found: &Found, config: &Config, force: bool, interrupts: &Interrupts) -> Result<()> {
+pub async fn stop(found: &Found, config: &Config, force: bool, interrupts: &Interrupts) -> Result<()> {
     let (provider, cluster) = (&*found.provider, &found.cluster);
     let Some(master) = cluster.master() else { return Ok(()) };
     // Healing ends first: it would replace the workers, and may have the locks.
@@ -118,6 +118,7 @@ async fn stop(found: &Found, config: &Config, force: bool, interrupts: &Interrup
 
 pub async fn stop_master(provider: &dyn Provider, master: &Node) -> Result<()> {
     let (began, mut state, mut refusal) = (Instant::now(), master.state, None);
+    let mut restarts_itself = master.restarts_itself;
     while state != NodeState::Stopped {
         if state == NodeState::Running {
             refusal = provider.stop(std::slice::from_ref(master)).await.err();
@@ -135,8 +136,16 @@ pub async fn stop_master(provider: &dyn Provider, master: &Node) -> Result<()> {
             Some(node) if !node.is_alive() => {
                 return Err(Error::failed(format!("the master {} was terminated meanwhile", master.id)));
             }
-            node => state = node.map_or(state, |node| node.state),
+            Some(node) => (state, restarts_itself) = (node.state, node.restarts_itself),
+            None => {}
         }
+    }
+    if restarts_itself {
+        let name = master.cluster();
+        return Err(Error::new(Kind::Leftover, format!("the master of {name} is off, but will not stay so"))
+            .detail(ui::clusters::RESTARTS_ITSELF)
+            .detail("it then bills until one of its limits powers it off")
+            .hint(format!("run `gcluster stop {name}` again once it is back; `gcluster terminate {name}` ends it now, with its files")));
     }
     Ok(())
 }

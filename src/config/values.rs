@@ -177,7 +177,9 @@ pub(super) fn parse_value<T: FromStr>(value: &toml::Value) -> Result<T, T::Err> 
     value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum ProviderKind {
     #[default]

@@ -1,4 +1,4 @@
-//! Asks a running cluster's nodes about their GPUs, over connections that it keeps if it can.
+//! Asks a running cluster's nodes a question; about their GPUs, over connections that it keeps if it can.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,17 +10,24 @@ use crate::error::{Error, Result};
 use crate::node::gpus::Health;
 use crate::node::{self, Report};
 use crate::provider::{Node, NodeState};
-use crate::ssh::{Connection, Login, RootShell, Seat};
+use crate::ssh::{Connection, Login, RootShell, Script, Seat};
 
 pub struct Checkup {
     login: Login,
+    /// Starting CUDA takes seconds of a processor, so repeating it would keep an idle cluster up.
+    with_cuda: bool,
     /// By the id of each node that answered.
     shells: BTreeMap<String, Option<RootShell>>,
 }
 
 impl Checkup {
     pub fn new(login: Login) -> Self {
-        Self { login, shells: BTreeMap::new() }
+        Self { login, with_cuda: false, shells: BTreeMap::new() }
+    }
+
+    /// The whole gate, for a single round.
+    pub fn with_cuda(self) -> Self {
+        Self { with_cuda: true, ..self }
     }
 
     /// By node name, the master first. A node that cannot be asked has that as its fault.
@@ -60,20 +67,37 @@ impl Checkup {
         shell: Option<RootShell>,
         keep: bool,
     ) -> Result<(Option<RootShell>, Health)> {
-        let target = node.own_target(&self.login).filter(|_| node.state == NodeState::Running);
-        let target = target.ok_or_else(|| Error::failed(format!("it is {}", node.state)))?;
-        let mut shell = match shell {
+        let mut shell = match shell.filter(|_| node.state == NodeState::Running) {
             Some(shell) => shell,
-            None => {
-                let connection = Connection::open(&target, &self.login, Duration::from_secs(10)).await;
-                RootShell::open(connection.map_err(|cause| Error::failed(format!("no SSH: {cause}")))?)
-                    .await?
-            }
+            None => open_shell(node, &self.login).await?,
         };
         let mut report = Report::new();
-        match shell.run(&node::probe_gpus(), |line| node::note(&mut report, line)).await? {
-            0 => Ok((keep.then_some(shell), Health::judge(&report, node.gpus().count))),
+        match shell.run(&node::probe_gpus(self.with_cuda), |line| node::note(&mut report, line)).await? {
+            0 => Ok((keep.then_some(shell), Health::judge(&report, &node.gpus()))),
             status => Err(Error::failed(format!("the GPU probe ended with status {status}"))),
         }
+    }
+}
+
+async fn open_shell(node: &Node, login: &Login) -> Result<RootShell> {
+    let target = node.own_target(login).filter(|_| node.state == NodeState::Running);
+    let target = target.ok_or_else(|| Error::failed(format!("it is {}", node.state)))?;
+    let connection = Connection::open(&target, login, Duration::from_secs(10)).await;
+    RootShell::open(connection.map_err(|cause| Error::failed(format!("no SSH: {cause}")))?).await
+}
+
+/// Runs one script on a node, with no lock and no second try. Returns what it reports, and its other lines.
+pub async fn ask_node(node: &Node, login: &Login, script: &Script) -> Result<(Report, Vec<String>)> {
+    const MOST_LINES: usize = 5000;
+    let (mut report, mut lines) = (Report::new(), Vec::new());
+    let each_line = |line: &str| match node::fact(line) {
+        _ if line.is_empty() || report.len() + lines.len() > MOST_LINES => {}
+        Some(_) => node::note(&mut report, line),
+        None => lines.push(line.to_owned()),
+    };
+    match open_shell(node, login).await?.run(script, each_line).await? {
+        0 => Ok((report, lines)),
+        status => Err(Error::failed(format!("a script on {} ended with status {status}", node.name()))
+            .details(lines.split_off(lines.len().saturating_sub(10)))),
     }
 }

@@ -7,11 +7,13 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::hold::{self, Hold};
 use crate::error::Error;
-use crate::provider::Node;
+use crate::provider::{Node, labels};
 use crate::ssh::{ConnectError, Connection, Login, RootShell, Seat};
 
 /// An image may show a key of its own for a moment, before cloud-init replaces it.
 const WRONG_KEY_PATIENCE: Duration = Duration::from_secs(10);
+/// An image that makes its own key may make a second, which only a later listing brings.
+const NEW_KEY_PATIENCE: Duration = Duration::from_secs(25);
 
 #[derive(Clone)]
 pub struct Dialer {
@@ -42,6 +44,10 @@ impl From<Unentered> for Error {
     }
 }
 
+fn awaits_script(node: &Node) -> bool {
+    node.labels.get(labels::ANNOUNCES).is_some() && !node.was_checked()
+}
+
 impl Dialer {
     pub fn new(login: Login, deadline: Duration) -> Self {
         Self { login, deadline, redial: Duration::from_millis(50), rebooted: None }
@@ -67,6 +73,7 @@ impl Dialer {
         say: impl Fn(&str),
     ) -> Result<Entered, Unentered> {
         let mut last_trouble = None;
+        let key_patience = if awaits_script(node) { NEW_KEY_PATIENCE } else { WRONG_KEY_PATIENCE };
         let attempts = async {
             let mut wrong_key_since = None;
             for attempt in 1.. {
@@ -94,12 +101,19 @@ impl Dialer {
                         (if target.address.ip().is_loopback() { 200 } else { 1000 }, false)
                     }
                     ConnectError::Rejected(_) => (3000, false),
-                    ConnectError::WrongHostKey(_) => (
-                        2000,
-                        wrong_key_since.get_or_insert_with(Instant::now).elapsed() > WRONG_KEY_PATIENCE,
-                    ),
+                    ConnectError::WrongHostKey(_) => {
+                        let waited = wrong_key_since.get_or_insert_with(Instant::now).elapsed();
+                        (2000.max(waited.as_millis() as u64 / 3), waited > key_patience)
+                    }
                 };
-                last_trouble = Some(trouble);
+                // sshguard closes the port to whoever is refused a few times, which would hide the cause.
+                let is_shut_out = matches!(
+                    (&last_trouble, &trouble),
+                    (Some(ConnectError::Rejected(_)), ConnectError::Unreachable(_))
+                );
+                if !is_shut_out {
+                    last_trouble = Some(trouble);
+                }
                 if give_up {
                     break;
                 }
@@ -110,7 +124,8 @@ impl Dialer {
         match timeout(self.deadline, attempts).await {
             Ok(Some(Some(entered))) => Ok(entered),
             Ok(Some(None)) => Err(Unentered::Fatal(hold::locked(node.cluster()))),
-            _ => Err(self.explain(node, last_trouble)),
+            _ => Err(self
+                .explain(updates.borrow().iter().find(|it| it.id == node.id).unwrap_or(node), last_trouble)),
         }
     }
 
@@ -153,6 +168,9 @@ impl Dialer {
             Some(ConnectError::Rejected(_)) => {
                 Unentered::Silent(late.hint("the image must run cloud-init, and have the `login_user` if you set one"))
             }
+            None if awaits_script(node) && node.ssh.is_none() => Unentered::Silent(late.hint(
+                "its startup script has not reported: the image needs Google's guest agent and curl, and the project must allow guest attributes",
+            )),
             _ => Unentered::Silent(late.hint(
                 "check that `ssh_from` covers this machine and that your network allows port 22, or raise `boot_timeout`",
             )),

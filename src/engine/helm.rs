@@ -5,6 +5,7 @@ use std::time::Duration;
 use data_encoding::BASE64;
 use futures::future::join_all;
 use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
 
 use super::dialer::{Dialer, Entered};
 use super::hold::Presence;
@@ -14,7 +15,7 @@ use crate::error::{self, Context, Error, Result};
 use crate::money::Witness;
 use crate::node::guard::{self, Orders};
 use crate::node::{self, Leaving, REPORT_MARK, Report, Sight};
-use crate::provider::{Node, NodeState, Provider};
+use crate::provider::{Market, Node, NodeState, Provider};
 use crate::ssh::{RootShell, Script};
 use crate::state::Record;
 use crate::ui;
@@ -63,20 +64,35 @@ impl Helm {
     }
 
     /// Boots a stopped master. It holds the user's files, so no failure leads to another in its place.
-    pub async fn wake(provider: &dyn Provider, master: &Node) -> Result<()> {
-        ui::status(format!("Booting the stopped master of {}", master.cluster()));
-        provider.wake(std::slice::from_ref(master)).await.map_err(|error| {
-            Error::failed(format!(
-                "the master of {} cannot be started; it and its files are kept",
-                master.cluster()
-            ))
-            .detail(error.message)
-            .details(error.details)
-            .hint(format!(
-                "run this again later, or change the type of {} in your cloud's console",
-                master.id
-            ))
-        })
+    pub async fn wake(provider: &dyn Provider, master: &Node, patience: Duration) -> Result<()> {
+        let name = master.cluster();
+        ui::status(format!("Booting the stopped master of {name}"));
+        let Err(refusal) = provider.wake(std::slice::from_ref(master)).await else { return Ok(()) };
+        let error =
+            Error::failed(format!("the master of {name} cannot be started; it and its files are kept"))
+                .detail(refusal.message)
+                .details(refusal.details);
+        if !master.restarts_itself {
+            return Err(error.hint(match master.market {
+                Market::Spot => "run this again later; a spot instance's type cannot be changed".to_owned(),
+                _ => format!(
+                    "run this again later, or change the type of {} in your cloud's console",
+                    master.id
+                ),
+            }));
+        }
+        ui::status(format!("Waiting: {}", ui::clusters::RESTARTS_ITSELF));
+        let deadline = Instant::now() + patience;
+        while Instant::now() < deadline {
+            sleep(5 * provider.poll_interval()).await;
+            let listed = provider.observe(Some(name)).await?;
+            if listed.iter().any(|node| node.id == master.id && node.state != NodeState::Stopped) {
+                return Ok(());
+            }
+        }
+        Err(error.detail(ui::clusters::RESTARTS_ITSELF).hint(format!(
+            "run this again once `gcluster listclusters {name}` shows it running; do not cancel its spot request, which would terminate it"
+        )))
     }
 
     pub fn master(&self) -> &Node {
@@ -116,7 +132,7 @@ impl Helm {
 
     /// Gives every running node new limits.
     pub async fn give_orders(&mut self, cluster: &Cluster, orders: &Orders, dialer: &Dialer) -> Result<()> {
-        let began = tokio::time::Instant::now();
+        let began = Instant::now();
         run(&mut self.master.shell, &orders.script(&self.master.node)).await?;
         let workers = cluster.alive().filter(|node| !node.is_master() && node.state == NodeState::Running);
         let outcomes = workers.map(async |worker| {

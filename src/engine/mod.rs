@@ -20,7 +20,7 @@ mod unite;
 mod visit;
 pub mod volumes;
 
-pub use self::checkup::Checkup;
+pub use self::checkup::{Checkup, ask_node};
 pub use self::dialer::Dialer;
 pub use self::helm::Helm;
 pub use self::hold::Presence;

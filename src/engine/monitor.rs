@@ -107,9 +107,9 @@ impl<'a> Monitor<'a> {
                 }
                 // A listing's labels may be older than these, but only it can know a key that the image made.
                 let mut labels = node.labels.clone();
-                labels.0.extend(
-                    seen.labels.0.get_key_value(labels::BOOT_KEY).map(|(key, it)| (key.clone(), it.clone())),
-                );
+                labels
+                    .0
+                    .extend(seen.labels.0.into_iter().filter(|(key, _)| key.starts_with(labels::BOOT_KEY)));
                 *node = Node { labels, ..seen };
                 if !node.is_alive() || (stopped && !self.asleep.contains(&node.id)) {
                     lost.get_or_insert_with(|| node.clone());
@@ -151,5 +151,5 @@ impl<'a> Monitor<'a> {
 
 pub fn lost(node: &Node) -> Error {
     let message = format!("{} ({}) is {} before the cluster is ready", node.name(), node.id, node.state);
-    Error::failed(message).details(node.reason.clone())
+    node.remedy.into_iter().fold(Error::failed(message).details(node.reason.clone()), Error::hint)
 }

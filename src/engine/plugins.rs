@@ -186,7 +186,7 @@ fn has_installed(session: &Session, plugin: &Plugin, all: &[Plugin]) -> bool {
 /// Judges GPUs that had no working driver until the plugins were installed.
 async fn gate(session: &mut Session) -> Result<Option<Casualty>> {
     let report = session.step("GPU check", &node::probe_new_driver()).await?;
-    let health = Health::judge(&report, session.node.gpus().count);
+    let health = Health::judge(&report, &session.node.gpus());
     let verdict = session.pass_gate(&health);
     session.awaits_driver = verdict.is_err();
     match verdict {

@@ -199,9 +199,18 @@ pub async fn on_each(
     title: &str,
     script: impl Fn(&Session) -> Option<Script>,
 ) -> Result<()> {
+    reports_of_each(sessions, title, script).await.map(drop)
+}
+
+/// The same, with their reports in no order.
+pub async fn reports_of_each(
+    sessions: &mut [Session],
+    title: &str,
+    script: impl Fn(&Session) -> Option<Script>,
+) -> Result<Vec<Report>> {
     let steps = sessions.iter_mut().filter_map(|session| {
         let script = script(session)?;
         Some(async move { session.step(title, &script).await })
     });
-    gather(steps.collect::<futures::stream::FuturesUnordered<_>>()).await.map(drop)
+    gather(steps.collect::<futures::stream::FuturesUnordered<_>>()).await
 }

@@ -135,8 +135,11 @@ impl Start<'_> {
 
     /// Goes on until the cluster is checked, or a node fails.
     async fn advance(&mut self, crew: &mut Crew, monitor: &mut Monitor<'_>) -> Result<Option<Casualty>> {
-        let casualty =
-            |node: Node| Casualty { error: monitor::lost(&node), replaceable: !node.ended_on_request, node };
+        let casualty = |node: Node| Casualty {
+            error: monitor::lost(&node),
+            replaceable: !node.ended_on_request && node.remedy.is_none(),
+            node,
+        };
         let failure = tokio::select! {
             lost = monitor.await_loss() => return Ok(Some(casualty(lost?))),
             failure = crew.await_all() => failure?,
@@ -254,7 +257,7 @@ impl Arrival {
         let script = orders.after(began.elapsed()).attach(script, &node);
         let report = session.step("set-up", &script).await.map_err(failed(true))?;
         session.facts = Facts::from_report(&report).map_err(failed(true))?;
-        let health = Health::judge(&report, node.gpus().count);
+        let health = Health::judge(&report, &node.gpus());
         session.awaits_driver = match health.driver {
             Driver::Answers => false,
             Driver::Fails => record.plugins.iter().any(|plugin| plugin.installs_gpu_driver),

@@ -46,6 +46,8 @@ pub struct Start<'a> {
     pub settled: Option<Template>,
     /// For the master to heal with.
     pub healer: Option<Program>,
+    /// As the master reports it at the end.
+    pub home_free_kb: Option<u64>,
 }
 
 pub fn present(nodes: &[Node], run: &str) -> Vec<Present> {

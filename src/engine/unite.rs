@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::plugins::PluginRun;
-use super::session::{Session, on_each};
+use super::session::{Session, on_each, reports_of_each};
 use super::set_up::Casualty;
 use super::{Start, program};
 use crate::error::{Error, Result};
@@ -63,9 +63,13 @@ impl Start<'_> {
         let (orders, record) = (self.orders(2), self.record.to_json()?);
         let arm = |session: &Session| {
             let script = orders.final_script(&session.node, &self.nodes);
-            Some(if session.node.is_master() { node::with_record(script, &record) } else { script })
+            Some(match session.node.is_master() {
+                true => node::with_record(script, &record).with("HOME", &session.facts.home),
+                false => script,
+            })
         };
-        on_each(sessions, "limits", arm).await?;
+        let reports = reports_of_each(sessions, "limits", arm).await?;
+        self.home_free_kb = reports.iter().find_map(|report| report.get("home_free_kb")?.parse().ok());
         if self.record.template.heal && self.settled.is_none() && self.site.survey().master.is_some() {
             program::start_healer(self.healer.as_ref(), &self.record, &mut sessions[0]).await?;
         }

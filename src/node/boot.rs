@@ -1,5 +1,6 @@
 //! What a node is given at launch. Any process on the node can read it, so it holds no lasting secret.
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -54,17 +55,22 @@ impl Boot {
         Ok(lines.collect::<Result<Vec<_>, _>>().context("cannot pass the boot script")?.join("\n"))
     }
 
-    /// For an image that runs a script at each boot, once sshd is up. `instance` tells the node from its image's.
-    pub fn script(&self, instance: &str) -> Result<String> {
-        Ok(format!(
-            "#!/bin/bash\nexport INSTANCE_ID={instance}\n{}\nsystemctl try-reload-or-restart ssh.service || systemctl try-reload-or-restart sshd.service\n",
-            self.lines()?
-        ))
+    /// Google's startup script, which runs at each boot once sshd is up. `instance` tells the node from its image's.
+    pub fn script(&self, instance: &str, network: IpNet) -> Result<String> {
+        let (lines, announce) = (self.lines()?, compact(include_str!("scripts/announce.sh")));
+        Ok(format!("#!/bin/bash\nexport INSTANCE_ID={instance}\n{lines}\nset -- {network}\n{announce}"))
     }
 
-    /// Beside that script, for an image that also has cloud-init.
+    /// Beside that script, for an image that also has cloud-init. The guest agent must not replace the host key
+    /// that cloud-init has made, which may be in use by then.
     pub fn cloud_settings(&self) -> String {
-        "#cloud-config\npreserve_hostname: true\nmanage_etc_hosts: false\n".to_owned()
+        let agent = json!({
+            "path": "/etc/default/instance_configs.cfg",
+            "content": "\n[InstanceSetup]\nset_host_keys = false\n",
+            "append": true,
+        });
+        let config = json!({ "preserve_hostname": true, "manage_etc_hosts": false, "write_files": [agent] });
+        format!("#cloud-config\n{config:#}\n")
     }
 
     /// JSON is YAML too, and needs no care over quoting.

@@ -3,11 +3,16 @@
 use serde::Serialize;
 
 use super::Report;
+use crate::provider::GpuSet;
 
 /// The Xids after which AWS replaces a node, less 63, which NVIDIA calls informational.
 const FATAL_XIDS: [u32; 20] =
     [46, 48, 54, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140, 142, 143, 151, 155, 156, 158];
 const TIMED_OUT: [&str; 2] = ["124", "137"];
+const CUDA_CAUSES: [(&str, &str); 2] = [
+    ("802", "Fabric Manager is not running; the `nvidia` plugin installs it"),
+    ("803", "libcuda and the loaded driver are of different versions"),
+];
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Gpu {
@@ -42,8 +47,8 @@ pub enum Driver {
 }
 
 impl Health {
-    pub fn judge(report: &Report, expected: u32) -> Self {
-        let mut health = Self::default();
+    pub fn judge(report: &Report, gpus: &GpuSet) -> Self {
+        let (mut health, expected) = (Self::default(), gpus.count);
         if expected == 0 {
             return health;
         }
@@ -73,11 +78,38 @@ impl Health {
                 .push(format!("nvidia-smi shows {found} GPU(s), but this node should have {expected}"));
         } else if !word("devices").is_empty() {
             health.faults.push(word("devices").to_owned());
+        } else if gpus.are_real() {
+            health.note_cuda(word("cuda_status"), &text("cuda"));
         }
         // A container sees the log of the whole machine, and so of GPUs that are not its own.
         let are_all_listed = found >= expected as usize;
         text("xids").lines().for_each(|line| health.note_xid(line, are_all_listed));
         health
+    }
+
+    /// From what `open_gpus.py` printed. The status is empty if it was not run.
+    fn note_cuda(&mut self, status: &str, said: &str) {
+        if TIMED_OUT.contains(&status) {
+            return self.faults.push("CUDA hangs".to_owned());
+        } else if !["", "0"].contains(&status) {
+            let last = said.lines().last().unwrap_or_default();
+            return self.faults.push(format!("the CUDA check failed with status {status}: {last}"));
+        }
+        for line in said.lines() {
+            let [address, code, words] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else { continue };
+            let cause = CUDA_CAUSES.iter().find(|(known, _)| *known == code);
+            let fault = cause.map_or(words.to_owned(), |(_, cause)| format!("{words}: {cause}"));
+            match self.gpus.iter_mut().find(|gpu| gpu.bus_id == address) {
+                // Out of memory, or in exclusive use: a job has just begun to take the GPU.
+                Some(gpu) if ["2", "46"].contains(&code) && gpu.memory_used_mib > Some(10) => {}
+                Some(gpu) => gpu.faults.push(fault),
+                None if address == "-" => {
+                    self.driver = Driver::Fails;
+                    self.faults.push(format!("CUDA cannot start: {fault}"));
+                }
+                None => {}
+            }
+        }
     }
 
     /// From such as `NVRM: Xid (PCI:0000:90:1d): 79, pid=…`.

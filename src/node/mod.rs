@@ -1,5 +1,6 @@
 //! The scripts that make a machine a node. Each can run twice.
 
+pub mod activity;
 mod boot;
 pub mod gpus;
 pub mod guard;
@@ -27,10 +28,15 @@ pub const GROW_VOLUME: &str = include_str!("scripts/grow-volume.sh");
 pub const REPORT_MARK: &str = "@gcluster ";
 
 const QUICK: Duration = Duration::from_secs(5 * 60);
+/// Longer than all of its calls' own limits together.
+const GPU_PROBE: Duration = Duration::from_secs(10 * 60);
 /// For steps that may wait for first-boot updates and then install packages.
 const SLOW: Duration = Duration::from_secs(30 * 60);
 
-const INSTALLED: [(&str, &str); 10] = [
+const OPEN_GPUS: (&str, &str) = ("open_gpus.py", include_str!("scripts/open_gpus.py"));
+const INSTALLED: [(&str, &str); 12] = [
+    ("clean-profile", include_str!("scripts/clean-profile.sh")),
+    OPEN_GPUS,
     ("drain", include_str!("scripts/drain.sh")),
     ("notice", include_str!("scripts/notice.sh")),
     ("lib-sharing.sh", include_str!("scripts/lib-sharing.sh")),
@@ -104,6 +110,7 @@ pub fn set_up(record: &Record, node: &Node) -> Result<Script> {
         .with("NODE", node.name())
         .with("NODE_IP", private_ip(node))
         .with("GPUS", node.gpus().count)
+        .with("HAS_REAL_GPUS", node.gpus().are_real())
         .with("USER", &template.user)
         .with("SHELL", &template.shell)
         .with("OWNS_HOME", node.is_master() || !template.share_home)
@@ -153,13 +160,17 @@ pub fn mount_volumes(record: &Record, home: &str, lines: &[String]) -> Script {
 }
 
 /// Its report is for [`gpus::Health::judge`].
-pub fn probe_gpus() -> Script {
-    script(include_str!("scripts/probe-gpus.sh"), QUICK)
+pub fn probe_gpus(with_cuda: bool) -> Script {
+    let (probe, (name, text)) = (script(include_str!("scripts/probe-gpus.sh"), GPU_PROBE), OPEN_GPUS);
+    match with_cuda {
+        true => probe.with_file(&LIBRARY.replace("lib.sh", name), 0o755, text),
+        false => probe.with("SKIPS_CUDA", true),
+    }
 }
 
 /// The same, after making the device files of a driver that has just been installed.
 pub fn probe_new_driver() -> Script {
-    script("/usr/local/lib/gcluster/devices\n/usr/local/lib/gcluster/probe-gpus", QUICK)
+    script("/usr/local/lib/gcluster/devices\n/usr/local/lib/gcluster/probe-gpus", GPU_PROBE)
 }
 
 /// The delay lets the step end first.
@@ -211,6 +222,10 @@ pub fn scrub(secrets: &[String]) -> Script {
 
 pub fn read_record() -> Script {
     script(include_str!("scripts/read-record.sh"), Duration::from_secs(30))
+}
+
+pub fn read_logs() -> Script {
+    script(include_str!("scripts/read-logs.sh"), Duration::from_secs(30))
 }
 
 pub fn with_record(script: Script, record: &str) -> Script {

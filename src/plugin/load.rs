@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::folder::{self, Files};
 use super::manifest::{self, DownloadSpec, Manifest, Phase};
-use super::options::Setting;
+use super::options::{OptionSpec, Setting};
 use super::{Download, Plugin, Task};
 use crate::config::source::{self, TomlSource};
 use crate::config::values::Span;
@@ -153,9 +153,18 @@ impl<'a> Settings<'a> {
             ..Plugin::default()
         };
         self.read_options(manifest, &mut plugin)?;
+        let default_of =
+            |(key, spec): (&String, &OptionSpec)| match spec.read(spec.default.as_ref()?, self.config) {
+                Ok(Setting::Text(text)) => Some((key.clone(), text)),
+                _ => None,
+            };
+        let defaults = manifest.option.iter().filter_map(default_of).collect();
         for (name, spec) in &manifest.download {
             let at_download = |error| source.at(&["download", name], error);
-            plugin.downloads.insert(name.clone(), self.download(spec, &plugin.options, at_download)?);
+            let asked = self.download(spec, &plugin.options, at_download)?;
+            let is_usual = self.download(spec, &defaults, at_download).is_ok_and(|usual| usual == asked);
+            let download = spec.default.clone().filter(|_| is_usual).unwrap_or(asked);
+            plugin.downloads.insert(name.clone(), download);
         }
         for (&phase, spec) in &manifest.phase {
             let at_phase = |error| source.at(&["phase", &phase.to_string()], error);

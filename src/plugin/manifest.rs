@@ -43,6 +43,8 @@ pub struct Manifest {
 pub struct DownloadSpec {
     pub urls: String,
     pub checksum: String,
+    /// Taken instead while the options give what their defaults would.
+    pub default: Option<super::Download>,
 }
 
 #[derive(Debug, Deserialize)]

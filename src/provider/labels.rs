@@ -10,6 +10,8 @@ pub const OWNER: &str = "gcluster-owner";
 pub const RUN: &str = "gcluster-run";
 /// A node's number is this plus its index in the launch.
 pub const FIRST_NODE: &str = "gcluster-first-node";
+/// The number itself, on a node whose launch gave several the same index.
+pub const NODE: &str = "gcluster-node";
 /// The client token of the request that made the node.
 pub const LAUNCH: &str = "gcluster-launch";
 pub const TEMPLATE: &str = "gcluster-template";
@@ -26,9 +28,12 @@ pub const CUT_OFF: &str = "gcluster-cut-off";
 pub const USER: &str = "gcluster-user";
 pub const LOGIN_USER: &str = "gcluster-login-user";
 pub const LOGIN_KEY: &str = "gcluster-login-key";
+/// A prefix, where the image makes the key and may show either of two.
 pub const BOOT_KEY: &str = "gcluster-boot-key";
 /// A prefix: a start that has lost the first lasting key adds another.
 pub const HOST_KEY: &str = "gcluster-host-key";
+/// The node's startup script reports when it can be logged in to.
+pub const ANNOUNCES: &str = "gcluster-announces";
 pub const GPUS: &str = "gcluster-gpus";
 pub const GPU_MODEL: &str = "gcluster-gpu-model";
 /// The GPUs are rented apart from the instance type.
@@ -44,6 +49,8 @@ pub const VOLUME: &str = "gcluster-volume";
 pub const UNUSED: &str = "gcluster-unused";
 /// The value of `TEMPLATE` on a node that exists only to be imaged.
 pub const BUILDER: &str = "gcluster-image-builder";
+/// The value of `TEMPLATE` on the nodes of `selftest`.
+pub const SELFTEST: &str = "gcluster-selftest";
 /// On an image: its name, and if it is baked, the hash of its base and its plugins' installs.
 pub const IMAGE: &str = "gcluster-image";
 pub const RECIPE: &str = "gcluster-recipe";
@@ -62,7 +69,12 @@ pub struct Labels(pub BTreeMap<String, String>);
 impl Labels {
     /// Whether the disk with these labels may have a user's home folder.
     pub fn is_of_masters_disk(&self) -> bool {
-        self.get(FIRST_NODE).is_none_or(|first| first == "0") && self.get(TEMPLATE) != Some(BUILDER)
+        self.get(FIRST_NODE).is_none_or(|first| first == "0") && !self.is_temporary()
+    }
+
+    /// Whether it belongs to a cluster that one command makes for itself, and that holds none of the user's files.
+    pub fn is_temporary(&self) -> bool {
+        matches!(self.get(TEMPLATE), Some(BUILDER | SELFTEST))
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {

@@ -54,6 +54,11 @@ impl Place {
         !self.is_local()
     }
 
+    /// For a place in which something new is to be made.
+    pub fn check_supported(&self) -> Result<()> {
+        if self.provider == ProviderKind::Ec2 { ec2::check_region(&self.region) } else { Ok(()) }
+    }
+
     /// The flags that send a command here.
     pub fn flags(&self) -> String {
         match (self.is_local(), &self.profile, &self.project) {

@@ -62,6 +62,10 @@ pub struct GpuSet {
 }
 
 impl GpuSet {
+    pub fn are_real(&self) -> bool {
+        self.count > 0 && !self.stand_in
+    }
+
     pub fn label(&self, labels: Labels) -> Labels {
         let labels = labels.with(labels::GPUS, self.count).with(labels::GPU_MODEL, labels::fit(&self.model));
         if self.stand_in { labels.with(labels::STAND_IN, true) } else { labels }
@@ -90,6 +94,11 @@ pub struct Node {
     pub reason: Option<String>,
     /// Someone asked the provider to stop or end it.
     pub ended_on_request: bool,
+    /// The provider has stopped it, and starts it again unasked once there is room.
+    pub restarts_itself: bool,
+    /// If it ended for a fault of the account, which would end a replacement too: what mends that.
+    pub remedy: Option<&'static str>,
+    pub spot_request: Option<String>,
     /// When it last started, and when it stopped or ended, on the provider's clock.
     pub launched: Option<i64>,
     pub ended: Option<i64>,
@@ -111,7 +120,7 @@ impl Node {
 
     pub fn number(&self) -> u32 {
         let first: u32 = self.label(labels::FIRST_NODE).parse().unwrap_or_default();
-        first.saturating_add(self.launch_index)
+        self.label(labels::NODE).parse().unwrap_or(first.saturating_add(self.launch_index))
     }
 
     pub fn name(&self) -> String {
@@ -150,11 +159,8 @@ impl Node {
         self.labels.get(labels::READY).is_some()
     }
 
-    /// An image's builder never does.
     pub fn may_hold_files(&self) -> bool {
-        self.was_checked()
-            && self.state != NodeState::PoweredOff
-            && self.label(labels::TEMPLATE) != labels::BUILDER
+        self.was_checked() && self.state != NodeState::PoweredOff && !self.labels.is_temporary()
     }
 
     pub fn gpus(&self) -> GpuSet {
@@ -175,8 +181,9 @@ impl Node {
 
     /// Anything on the node could have read the boot key, so it counts only until the node is checked.
     pub fn host_keys(&self) -> Vec<HostKey> {
-        let trusted =
-            |key: &str| key.starts_with(labels::HOST_KEY) || (key == labels::BOOT_KEY && !self.was_checked());
+        let trusted = |key: &str| {
+            key.starts_with(labels::HOST_KEY) || (key.starts_with(labels::BOOT_KEY) && !self.was_checked())
+        };
         let entries = self.labels.0.iter().filter(|(key, _)| trusted(key));
         entries.filter_map(|(_, value)| HostKey::from_label(value)).collect()
     }

@@ -34,6 +34,8 @@ pub struct LoginKey {
     pub private: Option<(PathBuf, Arc<PrivateKey>)>,
 }
 
+tokio::task_local!(static MUST_NOT_ASK: ());
+
 impl LoginKey {
     pub async fn load(source: &KeySource) -> Result<Self> {
         match source {
@@ -84,6 +86,11 @@ impl LoginKey {
             }
         }
         Ok(None)
+    }
+
+    /// Runs `work` so that a key with a passphrase is an error in it, and not a question.
+    pub async fn without_asking<T>(work: impl Future<Output = T>) -> T {
+        MUST_NOT_ASK.scope((), work).await
     }
 
     fn in_agent(public: &PublicKey) -> Self {
@@ -177,7 +184,7 @@ fn public_half(path: &Path, text: &str) -> Option<PublicKey> {
 fn unlock(path: &Path, text: &str) -> Result<PrivateKey> {
     let shown = path.display();
     let remedy = format!("run `ssh-add {shown}`, with its .pub file beside it");
-    if !std::io::stdin().is_terminal() {
+    if !std::io::stdin().is_terminal() || MUST_NOT_ASK.try_get().is_ok() {
         return Err(Error::usage(format!("the key {shown} has a passphrase")).hint(remedy));
     }
     let passphrase = ui::ask_secret(&format!("Passphrase for {shown}"))?;

@@ -2,7 +2,10 @@
 
 mod journal;
 mod record;
+pub mod trace;
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -128,6 +131,25 @@ impl Folder {
         self.journal().clear();
         let _ = std::fs::remove_file(self.record_path());
         let _ = std::fs::remove_dir_all(self.0.join("ssh"));
+    }
+
+    /// Each node's log, by its name.
+    pub fn logs(&self) -> BTreeMap<String, PathBuf> {
+        let paths =
+            std::fs::read_dir(self.0.join("logs")).into_iter().flatten().flatten().map(|it| it.path());
+        paths.filter_map(|path| Some((path.file_stem()?.to_str()?.to_owned(), path))).collect()
+    }
+
+    /// The folders of clusters of this name, or of all, whether or not they still exist; the last used first.
+    pub fn all_of(cluster: Option<&str>) -> Vec<(String, Self)> {
+        let entries = clusters().ok().and_then(|folder| std::fs::read_dir(folder).ok());
+        let mut entries = Vec::from_iter(entries.into_iter().flatten().flatten());
+        entries.sort_by_key(|entry| Reverse(entry.metadata().and_then(|it| it.modified()).ok()));
+        let named = entries.iter().filter_map(|entry| {
+            let name = entry.file_name().to_str()?.split_once('@')?.0.to_owned();
+            cluster.is_none_or(|wanted| wanted == name).then(|| (name, Self(entry.path())))
+        });
+        named.collect()
     }
 
     pub fn clear_logs(&self) {

@@ -10,6 +10,8 @@ use crate::cluster::Cluster;
 use crate::config::Template;
 use crate::provider::{Node, labels};
 
+pub const RESTARTS_ITSELF: &str = "EC2 has reclaimed the spot master. Only EC2 can start it again, and it does so unasked once there is capacity";
+
 /// By node id: `up`, or why not.
 pub type SshStatus = BTreeMap<String, Result<(), String>>;
 
@@ -22,6 +24,7 @@ pub fn to_json(cluster: &Cluster, ssh: Option<&SshStatus>) -> Value {
             "instance_type": node.instance_type,
             "market": node.market,
             "state": node.state.to_string(),
+            "restarts_itself": node.restarts_itself,
             "zone": node.zone,
             "public_ip": node.public_ip,
             "private_ip": node.private_ip,

@@ -11,7 +11,7 @@ use crate::config::Template;
 use crate::money::{Cause, CutOff};
 use crate::provider::labels;
 
-fn span(seconds: i64) -> String {
+pub fn span(seconds: i64) -> String {
     // To the minute, where seconds no longer matter.
     let seconds = if seconds > 600 { seconds / 60 * 60 } else { seconds };
     humantime::format_duration(Duration::from_secs(seconds.unsigned_abs())).to_string()

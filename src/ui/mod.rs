@@ -1,5 +1,6 @@
 //! The only code that prints. Results go to stdout; progress, questions and errors to stderr.
 
+pub mod activity;
 pub mod chart;
 pub mod clusters;
 pub mod health;
@@ -84,6 +85,7 @@ pub fn notice(text: impl AsRef<str>) {
 }
 
 pub fn warn(text: impl AsRef<str>) {
+    crate::state::trace::warning(text.as_ref());
     raw_stderr(
         format!("{} {}\n", style("warning:").for_stderr().yellow().bold(), printable(text.as_ref()))
             .as_bytes(),
@@ -100,6 +102,7 @@ pub fn warn_once(gist: &str, text: String) {
 }
 
 pub fn report(error: &Error) {
+    crate::state::trace::error(error);
     let mut text = format!("{} {}\n", style("error:").for_stderr().red().bold(), printable(&error.message));
     for line in error.details.iter().flat_map(|detail| detail.lines()) {
         text += &format!("  {}\n", printable(line));

@@ -53,6 +53,9 @@ impl Attempt<'_> {
         let provider = provider::open(place, self.config).await?;
         let (provider, place) = (&*provider, provider.place());
         let folder = Folder::of(place, name)?;
+        if folder.record().is_none() {
+            place.check_supported()?;
+        }
         let _lock = if self.args.dry_run { None } else { Some(folder.lock(name)?) };
 
         let look = async { tokio::try_join!(self.observe_at_rest(provider), provider.owner()) };
@@ -180,13 +183,18 @@ impl Attempt<'_> {
             plugins: plugins.iter().map(|plugin| plugin.name.as_str()).collect(),
             notes,
         };
-        site.survey().warnings(plugins).iter().filter(|_| !args.is_builder).for_each(ui::warn);
-        if args.dry_run {
+        site.survey().warnings(plugins).iter().filter(|_| !args.is_internal).for_each(ui::warn);
+        if args.dry_run && args.is_internal {
+            ui::notice(plan.to_text());
+            return Ok(());
+        } else if args.dry_run {
             let preview = |offer: &_| site.preview(name, offer);
             return if globals.json { ui::json(&plan.to_json(preview)) } else { ui::result(plan.to_text()) };
         }
         stopwatch.lap("prepare");
         match self.doubts(&plan, cut_off.is_some(), is_new, &others) {
+            // It has shown the plan, and asked.
+            _ if record.template_name == labels::SELFTEST => {}
             doubts if doubts.is_empty() || globals.yes => ui::status(plan.to_text()),
             doubts => {
                 ui::notice(plan.to_text());
@@ -221,9 +229,10 @@ impl Attempt<'_> {
             stopwatch,
             settled: None,
             healer,
+            home_free_kb: None,
         };
         let cluster = start.run(&Interrupts::catch()?).await?;
-        if args.is_builder {
+        if args.is_internal {
             return Ok(());
         }
         ssh_config::refresh(&cluster, Some(&start.dialer.login));
@@ -278,7 +287,7 @@ impl Attempt<'_> {
     /// The reasons to ask before launching.
     fn doubts(&self, plan: &Plan, is_limited: bool, is_new: bool, others: &[Cluster]) -> Vec<String> {
         let (name, templates, mut doubts) = (self.name, &self.config.file.cluster, Vec::new());
-        if is_new && self.config.path.is_none() && !self.args.is_builder && !plan.place.is_local() {
+        if is_new && self.config.path.is_none() && !self.args.is_internal && !plan.place.is_local() {
             doubts.push(
                 "You have no config, so this is the built-in example; `gcluster init` writes it out to edit."
                     .to_owned(),
@@ -290,7 +299,7 @@ impl Attempt<'_> {
                 ui::dollars(plan.dearest)
             ));
         }
-        if is_new && !templates.contains_key(name) && !self.args.is_builder {
+        if is_new && !templates.contains_key(name) && !self.args.is_internal {
             let running = others.iter().map(|cluster| ("running cluster", &cluster.name));
             let known = templates.keys().map(|template| ("template", template)).chain(running);
             let near = known.filter(|(_, other)| strsim::damerau_levenshtein(name, other) == 1);
@@ -304,10 +313,12 @@ impl Attempt<'_> {
     fn report(&self, cluster: &Cluster, start: &Start) -> Result<()> {
         let (name, template) = (self.name, &start.record.template);
         ui::clusters::warn_if_short(cluster, template);
+        let free_gb = start.home_free_kb.map(|kb| kb >> 20);
         if self.globals.json {
             let mut document = ui::clusters::to_json(cluster, None);
             document["seconds"] =
                 start.stopwatch.seconds().map(|(name, seconds)| (name, json!(seconds))).collect();
+            document["home_free_gb"] = json!(free_gb);
             return ui::json(&document);
         }
         ui::result(ui::clusters::node_table(cluster, None))?;
@@ -316,6 +327,11 @@ impl Attempt<'_> {
             cluster.nodes.iter().map(|node| start.rates.get(&node.id).copied()).collect();
         if let Some(rates) = rates.filter(|_| !cluster.place.is_local()) {
             ui::result(format!("Its nodes: {}.", ui::hourly(rates)))?;
+        }
+        if let Some(free) = free_gb.filter(|_| cluster.place.is_cloud()) {
+            ui::result(format!(
+                "The master's home has {free} GB free. Large data belongs on a volume, or in /scratch."
+            ))?;
         }
         ui::result(ui::limits::describe(template, start.cut_off.as_ref(), start.provider.now()))?;
         ui::status(format!("Log in:  gcluster sshmaster {name}\nEnd it:  gcluster terminate {name}"));

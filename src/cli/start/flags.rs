@@ -107,9 +107,9 @@ pub struct Args {
     #[arg(short = 'V', long, hide = true)]
     skip_validation: bool,
 
-    /// The cluster is only a step in making an image.
+    /// The cluster is only a step of another command, which asks the questions and prints the result.
     #[arg(skip)]
-    pub is_builder: bool,
+    pub is_internal: bool,
     #[command(flatten)]
     pub limits: limits::Flags,
 }
@@ -118,7 +118,12 @@ const OVERRIDES: &str = "Instead of the template's values";
 
 impl Args {
     pub fn for_builder() -> Self {
-        Self { create_only: true, is_builder: true, ..Self::default() }
+        Self { create_only: true, is_internal: true, ..Self::default() }
+    }
+
+    pub fn for_selftest(dry_run: bool) -> Self {
+        // It terminates the cluster itself, and so gets the cause of a failure and not the rollback's last word.
+        Self { dry_run, keep_on_failure: true, is_internal: true, ..Self::default() }
     }
 
     pub fn layer(&self, globals: &Globals) -> Result<Layer> {

@@ -67,7 +67,7 @@ impl Attempt<'_> {
                 .map(|wanted| &wanted.template.ssh_from[..]);
             access::admit(provider, cluster, sources).await;
             if master.state == NodeState::Stopped {
-                Helm::wake(provider, master).await?;
+                Helm::wake(provider, master, dialer.deadline).await?;
             }
             let (opened, kept) = Helm::open(provider, master, &dialer, true).await?;
             opened

@@ -5,3 +5,4 @@ mapfile -t orders <<<"$GCLUSTER_ORDERS"
 /usr/local/lib/gcluster/guard set "${orders[@]}"
 [[ -L /run/systemd/units/invocation:gcluster-guard.service ]] || systemctl start gcluster-guard
 rm -f /var/lib/gcluster/guard/{launching,reason,paused}
+[[ ! ${GCLUSTER_HOME-} ]] || echo "@gcluster home_free_kb=$(df -Pk "$GCLUSTER_HOME" | awk 'END { print $4 }')"

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Makes /dev/nvidia* with the driver's own numbers, some of which change from boot to boot.
+# Makes /dev/nvidia* with the driver's own numbers, some of which change from boot to boot, and keeps the driver loaded.
 set -euo pipefail
 shopt -s nullglob
 gpus=0
@@ -40,3 +40,6 @@ if [[ ${majors["nvidia-uvm"]-} ]]; then
     device nvidia-uvm "${majors["nvidia-uvm"]}" 0
     device nvidia-uvm-tools "${majors["nvidia-uvm"]}" 1
 fi
+
+# Otherwise each call of nvidia-smi starts the driver, which then reads as use. The nvidia plugin has an option for it.
+[[ -L /etc/systemd/system/multi-user.target.wants/gcluster-nvidia.service ]] || timeout -k 2 90 nvidia-smi -pm 1 &>/dev/null || true

@@ -4,7 +4,7 @@
 shopt -s nullglob
 state=/var/lib/gcluster/guard run=/run/gcluster
 role=worker idle=0 abandon=900 cut_at=0 cut_why='' notice=0 grace=1
-booted=0 renewed=0 busy_at=0 sampled=0 warned=0
+booted=0 renewed=0 busy_at=0 sampled=0 warned=0 streak=0 node=''
 
 load() {
     # shellcheck disable=SC1091
@@ -14,7 +14,7 @@ load() {
     poll=$((poll < 2 ? 2 : poll > 30 ? 30 : poll))
     local name value
     # A file caught half-written keeps its last value.
-    for name in booted renewed busy_at sampled warned; do
+    for name in booted renewed busy_at sampled warned streak; do
         read -r value 2>/dev/null <$run/$name && printf -v $name %s "$value"
     done
     return 0
@@ -80,6 +80,8 @@ power_off() {
     while ((EPOCHSECONDS < patience)) && kill -0 "${pids[@]}" 2>/dev/null; do sleep 0.5; done
     [[ $role != master ]] || each_peer await_end $end
     echo $((EPOCHSECONDS + 1)) >$state/alive
+    # Unmounting a dead master's NFS can take half an hour, and a worker's own disk ends with it.
+    [[ $role == master ]] || systemd-run -q -p DefaultDependencies=no sh -c 'trap : TERM; sleep 60; timeout 9 sync -f /; poweroff -fn'
     systemctl poweroff -i || poweroff -f
     exec sleep 600
 }
@@ -94,39 +96,73 @@ terminal_time() {
     echo $((latest < now ? latest : now))
 }
 
-# Whatever cannot be measured counts as work.
-is_working() {
-    local all own bytes use probe seconds=$((now - sampled)) spare=250000 verdict=1
+# Sets `usage` to the node's use of processors or network since the last sample, and `sign` if that is beyond doubt.
+measure_usage() {
+    local all own bytes name use seconds=$((now - sampled)) spare=1
     read -r _ all </sys/fs/cgroup/cpu.stat || all=$(awk '/^cpu / { printf "%.0f", ($2 + $3 + $4) * 1e4 }' /proc/stat)
     read -r _ own </sys/fs/cgroup/system.slice/gcluster-guard.service/cpu.stat
     bytes=$(awk 'NR > 2 { sub(":", " ") } NR > 2 && $1 != "lo" { n += $2 + $10 } END { printf "%.0f", n }' /proc/net/dev)
     # The master's own look-out for lost workers is not work.
-    [[ $role != master ]] || while IFS='=' read -r probe use; do
+    [[ $role != master ]] || while IFS='=' read -r name use; do
         [[ $use =~ ^[0-9]{1,18}$ ]] || continue
-        if [[ $probe == IP* ]]; then ((bytes -= use)); else ((own += use / 1000)); fi
+        if [[ $name == IP* ]]; then ((bytes -= use)); else ((own += use / 1000)); fi
     done < <(systemctl show gcluster-heal -p CPUUsageNSec,IPIngressBytes,IPEgressBytes)
-    # A login by the master's guard is not work.
-    rm $run/asked && spare=3000000
-    ((all - own - last_cpu > seconds * 50000 + spare || bytes - last_bytes > seconds * 10000 + 100000)) && verdict=0
+    # Nor is a login that only asks about idleness.
+    rm $run/asked && spare=12
+    ((bytes - last_bytes > seconds * 10000 + spare * 100000)) && usage=network
+    ((all - own - last_cpu > seconds * 50000 + spare * 250000)) && usage=cpu
+    ((bytes - last_bytes > 50000000)) && sign=network
+    ((all - own - last_cpu > 10000000)) && sign=cpu
     # A process that waits for a processor uses none, but is found runnable twice in a row.
     use=$(ps -eo s=,pid=,cgroup:200= | awk '$1 == "R" && !/gcluster-(guard|heal)/ { print $2 }')
-    [[ $use && $runnable ]] && grep -qxF "$runnable" <<<"$use" && verdict=0
+    [[ $use && $runnable ]] && grep -qxF "$runnable" <<<"$use" && usage=cpu
     last_cpu=$((all - own)) last_bytes=$bytes runnable=$use
-    ((verdict)) || return 0
-    if [[ -e /dev/nvidiactl ]]; then
+}
+
+# Sets `sign` to a sign of work, and `failed` to the probes that gave no answer, which count as one.
+sample() {
+    local usage='' gpus=0 use probe
+    measure_usage
+    # shellcheck disable=SC1091
+    source /etc/gcluster/node
+    # nvidia-smi makes the device file on a node without a GPU too.
+    if ((gpus)) && [[ -e /dev/nvidiactl ]]; then
         use=$(timeout -k 2 20 nvidia-smi --query-gpu=utilization.gpu --format=csv,noheader,nounits)
-        [[ $use =~ ^0([[:space:]]+0)*$ ]] || return 0
+        if [[ ! $use =~ ^[0-9[:space:]]+$ ]]; then failed=nvidia-smi; elif [[ $use == *[1-9]* ]]; then usage=gpu; fi
     fi
+    # A timer's burst is no work, even if it falls into two samples.
+    if [[ $usage ]]; then ((++streak < 3)) || sign=$usage; else streak=0; fi
     for probe in "$state"/busy/*; do
-        use=$(timeout -k 2 30 "$probe") && [[ ${use##*$'\n'} == idle ]] || return 0
+        use=$(timeout -k 2 30 "$probe") || use=
+        case ${use##*$'\n'} in
+        idle) ;;
+        busy) sign="probe ${probe##*/}" ;;
+        *) failed+=" ${probe##*/}" ;;
+        esac
     done
-    return 1
+    sign=${sign:-${failed:+failing-probe $failed}}
 } 2>/dev/null
+
+# note_work SECOND SIGN
+note_work() { (($1 < busy_at)) || { busy_at=$1 && echo "$*" >$run/sign; }; }
+
+# The master hears of a probe that fails twice in a row, and of its recovery, so that a listing asks only it.
+report_failures() {
+    local told=''
+    [[ $failed == "$last_failed" ]] || { last_failed=$failed && return; }
+    read -r told 2>/dev/null <$state/told
+    [[ ${failed# } != "$told" ]] || return
+    if [[ $role == master ]]; then "$0" failing master "$failed"; else remote master failing "$node" "$failed"; fi &&
+        echo "$failed" >$state/told
+}
+
+# While a sign of work awaits its next samples, the node is not yet idle for long enough.
+quiet_seconds() { echo $((streak && $1 - busy_at >= idle ? idle - 1 : $1 - busy_at)); }
 
 note_if_alive() {
     answers "$2" || return
     echo "$EPOCHSECONDS" >"$run/seen.$3"
-    runs_until "$@" $((abandon + 2 * poll + grace))
+    runs_until "$@" $((abandon + 2 * poll + grace + 70))
 }
 
 is_lost() {
@@ -150,7 +186,7 @@ send() { is_lost "$@" || remote "$1" "${@:4}"; }
 consider_idle() {
     local quiet lead=$((idle / 2 < 600 ? idle / 2 : 600))
     ((now >= ask_at && now - busy_at >= idle - lead)) || return
-    quiet=$({ echo $((now - busy_at)) && each_peer ask_quiet; } | sort -n | head -1)
+    quiet=$({ quiet_seconds "$now" && each_peer ask_quiet; } | sort -n | head -1)
     if ((quiet < idle - lead)); then
         ask_at=$((now + idle - lead - quiet)) off_at=0
     elif ((off_at == 0 || busy_at > off_at - idle + lead)); then
@@ -168,17 +204,23 @@ consider_idle() {
 
 # All that may block is here, so that it cannot delay a deadline.
 watch() {
-    local last_cpu=0 last_bytes=0 runnable='' ask_at=0 off_at=0 terminal
+    local last_cpu=0 last_bytes=0 runnable='' ask_at=0 off_at=0 terminal sign baseline failed last_failed=''
     while load; do
         terminal=$(terminal_time)
         echo "$terminal" >$run/terminal
-        if ((idle == 0)) || [[ -e $state/launching ]] || is_working || ((sampled == 0)); then busy_at=$now; fi
-        busy_at=$((terminal > busy_at ? terminal : busy_at)) busy_at=$((renewed > busy_at ? renewed : busy_at))
-        echo $busy_at >$run/busy_at
+        sign='' failed='' baseline=$last_cpu
+        [[ -e $state/launching ]] || sample
+        ((baseline)) || sign=boot
+        note_work "$renewed" gcluster
+        note_work "$terminal" terminal
+        [[ ! $sign ]] || note_work "$now" "$sign"
+        echo "$busy_at" >$run/busy_at
+        echo $streak >$run/streak
         echo "$now" >$run/sampled
         echo $((now + poll)) >$state/alive
         if [[ ! -e $state/launching ]]; then
             each_peer note_if_alive
+            report_failures
             [[ $role == master ]] || each_peer leave_if_orphaned
             [[ $role != master ]] || ((idle == 0)) || consider_idle
         fi
@@ -245,7 +287,10 @@ hold) # The node's lock. Each line of input renews it, and the lease of an unfin
 quiet)
     touch $run/asked
     load
-    echo "quiet=$((now - sampled > 3 * poll + 60 ? 0 : sampled - busy_at))"
+    echo "quiet=$((now - sampled > 3 * poll + 60 ? 0 : $(quiet_seconds "$sampled")))"
+    ;;
+failing) # On the master: a node's name, and its probes that keep failing.
+    echo "${*:3}" >"$state/failing.$2.$(awk -v name="$2" '$1 == name { print $3 }' $state/peers)"
     ;;
 warn)
     touch $run/asked

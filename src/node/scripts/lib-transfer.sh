@@ -12,6 +12,19 @@ gcluster_fetch() {
         --speed-limit 1024 --speed-time 60 --create-dirs --output "$2" <<<"url = \"${url//\"/\\\"}\""
 }
 
+# _gcluster_pip REQUIREMENT FILE DIGEST: from the index that the node's pip uses. pip runs a source archive's build
+# script, so it checks the digest first.
+_gcluster_pip() (
+    python3 -c 'import ensurepip' 2>/dev/null || gcluster_install python3 apt:python3-venv || exit
+    mkdir -p "${2%/*}" && TMPDIR=$(mktemp -d -p "${2%/*}") || exit
+    export TMPDIR
+    trap 'rm -rf "$TMPDIR"' EXIT
+    python3 -m venv "$TMPDIR/venv" &&
+        "$TMPDIR/venv/bin/pip" download --quiet --disable-pip-version-check --no-cache-dir --no-deps --dest "$TMPDIR/found" \
+            --requirement <(echo "$1 --hash=sha$((${#3} * 4)):$3") &&
+        mv "$TMPDIR"/found/* "$2"
+)
+
 # gcluster_download FILE CHECKSUM URL...: takes the first that gives the right checksum.
 gcluster_download() {
     local file=$1 checksum=$2 wanted=${2#*:} url found
@@ -25,7 +38,10 @@ gcluster_download() {
     wanted=${wanted,,}
     for url in "${@:3}"; do
         echo "downloading $(_gcluster_shown "$url")"
-        gcluster_fetch "$url" "$file.part" || continue
+        case $url in
+        pip:*) _gcluster_pip "${url#pip:}" "$file.part" "$wanted" ;;
+        *) gcluster_fetch "$url" "$file.part" ;;
+        esac || continue
         read -r found _ < <("sha$((${#wanted} * 4))sum" "$file.part")
         if [[ $found != "$wanted" ]]; then
             echo "wrong checksum: its $(stat -c %s "$file.part") bytes give ${found:0:16}..., not ${wanted:0:16}..."

@@ -124,7 +124,11 @@ gcluster_disk_with_serial() {
 
 # Prints this node's network, such as 172.31.0.0/20.
 gcluster_subnet() {
-    ip -o -4 route show scope link src "$GCLUSTER_NODE_IP" | awk '$1 ~ "/" && !seen++ { print $1 }'
+    local network
+    network=$(ip -o -4 route show scope link src "$GCLUSTER_NODE_IP" | awk '$1 ~ "/" && !seen++ { print $1 }')
+    # On Google Cloud an address is a /32, and no route names the network.
+    [[ $network || ! -e /etc/gcluster/network ]] || network=$(</etc/gcluster/network)
+    echo "${network:-$GCLUSTER_NODE_IP/32}"
 }
 
 # gcluster_environment NAME VARIABLE=VALUE...: sets them in everyone's login and other shells.

@@ -1,5 +1,6 @@
 #!/bin/bash
 # Reports what the driver and the kernel say of the GPUs. It changes nothing, and gcluster is the judge.
+# With GCLUSTER_SKIPS_CUDA, it starts no CUDA program.
 set -uo pipefail
 gpus=0
 # shellcheck disable=SC1091
@@ -20,6 +21,25 @@ report() {
 # A process that is stuck in the driver cannot be killed, so it must not hold a pipe that is waited on.
 # Without persistence mode, a call on eight GPUs can take most of a minute.
 query() { timeout -k 2 90 nvidia-smi --format=csv,noheader,nounits "--query-gpu=$1" &>"$output"; }
+
+open_gpus() {
+    local unused deadline=$((SECONDS + 60)) said
+    # A GPU that has a job has been opened, and that job may need all of its memory.
+    mapfile -t unused < <(awk -F', ' '$7 + 0 < 200 { print $4 }' <<<"$listing")
+    while :; do
+        timeout -k 2 90 python3 -IS /usr/local/lib/gcluster/open_gpus.py "${unused[@]}" &>"$output"
+        status=$? said=$(<"$output")
+        # Fabric Manager may still be training the links.
+        { [[ $said == "- 802 "* ]] && ((SECONDS < deadline)) && systemctl is-enabled --quiet nvidia-fabricmanager &&
+            ! systemctl is-failed --quiet nvidia-fabricmanager; } 2>/dev/null || break
+        sleep 2
+    done
+    # CUDA does not show a GPU that is split into MIG instances.
+    if [[ $said ]] && query mig.mode.current && grep -q Enabled "$output"; then status=0 said=; fi
+    rm -f "$output"
+    echo "@gcluster cuda_status=$status"
+    report cuda "$said"
+}
 
 output=/run/gcluster-smi.$$
 fields=index,uuid,name,pci.bus_id,driver_version,memory.total,memory.used,utilization.gpu,temperature.gpu
@@ -44,4 +64,6 @@ if [[ ! -c ${files[0]} || ${#files[@]} -lt $gpus || ! -c /dev/nvidiactl ]]; then
     echo "@gcluster devices=a GPU has no device file in /dev"
 elif [[ ! -c /dev/nvidia-uvm ]]; then
     echo "@gcluster devices=the nvidia-uvm module is not loaded, so CUDA would not work"
+elif ((status == 0)) && [[ ! ${GCLUSTER_SKIPS_CUDA-} ]]; then
+    open_gpus
 fi

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Makes /scratch, on instance store where there is some. Only a disk proven blank is formatted.
+# Makes /scratch, on instance store or local SSDs where there are any. Only a disk proven blank is formatted.
 set -euo pipefail
 label=gcluster-scratch
 
@@ -11,7 +11,7 @@ bind_from() {
 is_blank() {
     local status=0
     blkid --probe "$1" >/dev/null || status=$?
-    ((status == 2)) && [[ $(lsblk -no NAME "$1" | wc -l) == 1 ]]
+    ((status == 2 && $(lsblk -no NAME "$1" 2>/dev/null | wc -l) < 2))
 }
 
 use_instance_store() {
@@ -19,6 +19,9 @@ use_instance_store() {
     while read -r disk model; do
         [[ $model != *Instance?Storage* ]] || disks+=("$disk")
     done < <(exec lsblk -dnpo NAME,MODEL 2>/dev/null)
+    for disk in /dev/disk/by-id/google-local-{nvme-,}ssd-*; do
+        [[ ! -b $disk || $disk == *-part* ]] || disks+=("$(realpath "$disk")")
+    done
     ((${#disks[@]})) || return 0
     ! mountpoint -q /scratch || return 0
 
@@ -34,13 +37,14 @@ use_instance_store() {
         echo "the image did not mount its instance store, so /scratch is on the root disk"
         return
     fi
-    mounted=$(lsblk -no MOUNTPOINT "${disks[@]}" | awk '/^\// && !seen++')
+    mounted=$(lsblk -no MOUNTPOINT "${disks[@]}" 2>/dev/null | awk '/^\// && !seen++') || true
     if [[ $mounted ]]; then
         bind_from "$mounted"
         return
     fi
 
-    if ! disk=$(blkid --cache-file /dev/null --label $label); then
+    disk=$(blkid --cache-file /dev/null --match-token LABEL=$label --output device "${disks[@]}" /dev/md[0-9]* | head -1) || true
+    if [[ ! $disk ]]; then
         for disk in "${disks[@]}"; do
             if is_blank "$disk"; then blank+=("$disk"); fi
         done

@@ -101,6 +101,18 @@ END
     systemctl start --no-block gcluster-notice.service
 }
 
+# What the image would otherwise do to running work.
+protect_jobs() {
+    local gcluster_changed=
+    # By default, a user's last logout deletes the shared memory of their jobs.
+    _gcluster_put /etc/systemd/logind.conf.d/zz-gcluster.conf <<<$'[Login]\nRemoveIPC=no'
+    [[ ! $gcluster_changed ]] || systemctl kill --signal HUP systemd-logind.service 2>/dev/null || true
+    # On Ubuntu, automatic updates restart the services that use an updated library.
+    # shellcheck disable=SC2016 # Perl
+    _gcluster_put /etc/needrestart/conf.d/zz-gcluster.conf <<<'$nrconf{restart} = "l";'
+    [[ ! -e /etc/profile.d/dlami.sh && ! -e /etc/profile.d/nccl_env.sh ]] || "$here/clean-profile"
+}
+
 report() {
     local cpus cores memory_kb limit file line
     local -A siblings=()
@@ -128,6 +140,8 @@ name_node
 make_user
 install_boot_service
 await_spot_notice
+protect_jobs
+! $GCLUSTER_HAS_REAL_GPUS || command -v python3 >/dev/null || gcluster_install python3
 "$here/scratch"
 "$here/devices"
 "$here/probe-gpus"

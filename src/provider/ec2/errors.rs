@@ -7,8 +7,20 @@ use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
 use crate::error::{Error, Kind, chain};
 
+const OWN_AUTHORITY: &str =
+    "behind a proxy that inspects TLS, set AWS_CA_BUNDLE to the file with its certificate";
+
 pub fn code<E: ProvideErrorMetadata>(error: &SdkError<E>) -> &str {
     error.code().unwrap_or_default()
+}
+
+/// The SDK cannot ask for the code, though the AWS CLI can.
+pub fn needs_mfa(error: Error, profile: &str) -> Error {
+    Error::failed(format!("the AWS profile {profile} needs an MFA code, which gcluster cannot ask for"))
+        .details(error.details)
+        .hint(format!(
+            "run `eval \"$(aws configure export-credentials --profile {profile} --format env)\"`, then gcluster without a profile"
+        ))
 }
 
 fn profile_flag(profile: Option<&str>) -> String {
@@ -24,13 +36,19 @@ pub fn credentials(error: &CredentialsError, profile: Option<&str>) -> Error {
             Kind::Unavailable,
             "no AWS credentials were found",
         )
-        .hint("run `aws configure` or `aws sso login`, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+        .hint("run `aws configure`, `aws login` or `aws sso login`, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
         .hint("`gcluster start --local` runs a free cluster on Docker, with no account"),
         _ if lower.contains("sso") && lower.contains("token") => {
             Error::failed("your AWS SSO login has expired or is missing")
                 .detail(cause)
                 .hint(format!("run `aws sso login{flag}`, then run this again"))
         }
+        _ if lower.contains("login token") || lower.contains("login/cache") => {
+            Error::failed("your AWS login has expired or is missing")
+                .detail(cause)
+                .hint(format!("run `aws login{flag}`, then run this again"))
+        }
+        _ if lower.contains("certificate") => Error::failed("cannot get credentials from AWS").detail(cause).hint(OWN_AUTHORITY),
         _ => Error::failed("cannot get credentials from your AWS profile")
             .detail(cause)
             .hint(format!("check the profile with `aws sts get-caller-identity{flag}`")),
@@ -47,9 +65,12 @@ where
         return Error { kind: Kind::Failed, ..credentials(cause, profile) };
     }
     let Some(code) = error.code() else {
-        return Error::failed(format!("AWS did not answer {action}"))
-            .detail(chain(error))
-            .hint("check your network and the region's name, then run this again");
+        let cause = chain(error);
+        let hint = match cause.contains("certificate") {
+            true => OWN_AUTHORITY,
+            false => "check your network and the region's name, then run this again",
+        };
+        return Error::failed(format!("AWS did not answer {action}")).detail(cause).hint(hint);
     };
     let flag = profile_flag(profile);
     let (message, hint) = match code {
@@ -68,6 +89,10 @@ where
         "AuthFailure.ServiceLinkedRoleCreationNotPermitted" => (
             "this account has never used spot, and you may not turn it on".to_owned(),
             "an administrator can run `aws iam create-service-linked-role --aws-service-name spot.amazonaws.com`".to_owned(),
+        ),
+        _ if error.message().is_some_and(|it| it.contains("not eligible for Free Tier")) => (
+            "this account is on AWS's Free plan, which launches only a few small types and no GPU".to_owned(),
+            "upgrade to the paid plan in the Billing console, which keeps your credits; then `gcluster doctor` checks the GPU quota".to_owned(),
         ),
         "OptInRequired" | "PendingVerification" => (
             "the account is not yet allowed to do this".to_owned(),

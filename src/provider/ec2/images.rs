@@ -4,6 +4,7 @@ use aws_sdk_ec2::types::{DeviceType, ImageState};
 
 use super::catalog::ARM;
 use super::errors::code;
+use super::trace::client;
 use super::{Ec2, filter};
 use crate::error::{Error, Result};
 
@@ -40,8 +41,12 @@ pub fn glibc_minor(name: &str) -> Option<u32> {
     }
 }
 
+pub fn has_open_driver(name: &str) -> bool {
+    name == ALIASES[0].0
+}
+
 pub fn lacks_driver(name: &str) -> bool {
-    is_alias(name) && name != ALIASES[0].0
+    is_alias(name) && !has_open_driver(name)
 }
 
 impl Ec2 {
@@ -103,7 +108,7 @@ impl Ec2 {
         let path = ["x86_64", "amd64"].iter().fold(format!("/aws/service/{parameter}"), |path, word| {
             path.replace(&format!("{{{word}}}"), if architecture == ARM { ARM } else { word })
         });
-        match aws_sdk_ssm::Client::new(&self.config).get_parameter().name(path).send().await {
+        match client!(aws_sdk_ssm, &self.config).get_parameter().name(path).send().await {
             Ok(reply) => Ok(reply.parameter.and_then(|parameter| parameter.value).unwrap_or_default()),
             Err(error) if code(&error) == "ParameterNotFound" => Err(Error::usage(format!(
                 "{} has no {architecture} build of the image \"{alias}\"",

@@ -18,6 +18,9 @@ const DISK: &str = "disk";
 /// A copy of a node's disk from which an image is being made.
 const ROUGH_IMAGE: &str = "image";
 
+const DISK_KEY: &str = "EC2 ends a new node so when its disk cannot be encrypted: `aws ec2 get-ebs-default-kms-key-id` \
+    shows the account's key, whose policy must allow you kms:CreateGrant, kms:Decrypt and kms:GenerateDataKeyWithoutPlaintext";
+
 pub fn of_cluster(cluster: Option<&str>) -> Filter {
     match cluster {
         Some(cluster) => filter(&format!("tag:{}", labels::CLUSTER), [cluster]),
@@ -151,6 +154,11 @@ pub fn node(instance: &Instance) -> Node {
         .state()
         .and_then(|it| it.name())
         .is_none_or(|name| ["pending", "running"].contains(&name.as_str()));
+    let cause = instance.state_reason().and_then(|it| it.code()).filter(|_| !is_up).unwrap_or_default();
+    let is_off = matches!(
+        instance.state().and_then(|it| it.name()),
+        Some(InstanceStateName::Stopping | InstanceStateName::Stopped)
+    );
     Node {
         id: instance.instance_id().unwrap_or_default().to_owned(),
         launch_index: instance.ami_launch_index().unwrap_or_default().unsigned_abs(),
@@ -172,8 +180,10 @@ pub fn node(instance: &Instance) -> Node {
             .state_reason()
             .and_then(|reason| reason.message.clone())
             .filter(|text| !text.is_empty()),
-        ended_on_request: !is_up
-            && instance.state_reason().and_then(|it| it.code()) == Some("Client.UserInitiatedShutdown"),
+        ended_on_request: cause == "Client.UserInitiatedShutdown",
+        restarts_itself: is_off && cause == "Server.SpotInstanceShutdown",
+        remedy: (cause == "Client.InternalError" || cause.contains("KMS")).then_some(DISK_KEY),
+        spot_request: instance.spot_instance_request_id.clone(),
         launched: instance.launch_time().map(|time| time.secs()),
         ended: instance.state_transition_reason().and_then(time_in).filter(|_| !is_up),
         public_ip,

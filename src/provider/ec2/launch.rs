@@ -24,12 +24,12 @@ use super::images::Ami;
 use super::quota::Quota;
 use super::roles::{self, Role};
 use super::survey::Ec2Site;
-use super::{CONSISTENCY_LAG, fabric, inventory, role_policy, tag_specification};
+use super::{CONSISTENCY_LAG, check_policy_size, fabric, inventory, role_policy, tag_specification};
 use crate::config::values::{Port, Source};
 use crate::error::{Context, Error, Result};
-use crate::names;
 use crate::provider::labels::{self, Labels};
-use crate::provider::{Finding, Launch, LaunchError, Market, Node, Resource, Site, Survey};
+use crate::provider::{Finding, Launch, LaunchError, Market, Node, Offer, Provider, Resource, Site, Survey};
+use crate::{names, ui};
 
 /// Once rules have been added to a group, a launch that still cannot find it soon means that a
 /// `terminate` has deleted it.
@@ -125,13 +125,21 @@ impl Site for Ec2Site {
                 Ok(reply) => {
                     // The reply need not repeat the tags.
                     let node = |instance| Node { labels: labels.clone(), ..inventory::node(instance) };
-                    return Ok(reply.instances().iter().map(node).collect());
+                    let nodes = reply.instances().iter().map(node).collect();
+                    return self.tell_apart(nodes, launch.first).await.map_err(LaunchError::Unsure);
                 }
                 // The same token and parameters cannot launch twice, whatever became of this try.
                 Err(error) if began.elapsed() < patience_with(&error) || self.awaits_role(&error, began) => {
                     unsure |= may_have_launched(&error);
                     sleep(pause.mul_f64(rand::random_range(0.5..1.5))).await;
                     pause = (pause * 2).min(Duration::from_secs(8));
+                }
+                Err(error) if self.awaits_quota(&error, &launch.offer, launch.count, began).await => {
+                    ui::warn_once(
+                        "spot quota",
+                        "EC2 still counts spot nodes that have ended against the quota; waiting".into(),
+                    );
+                    sleep(Duration::from_secs(3)).await;
                 }
                 Err(error) => {
                     unsure |= may_have_launched(&error);
@@ -185,6 +193,11 @@ fn patience_with(error: &SdkError<RunInstancesError>) -> Duration {
     }
 }
 
+fn is_about_profile(error: &SdkError<RunInstancesError>) -> bool {
+    let says = |text| error.message().is_some_and(|message| message.contains(text));
+    says("iamInstanceProfile") || says("has no associated IAM Roles")
+}
+
 fn terms(launch: &Launch) -> Result<Terms> {
     Terms::deserialize(&launch.offer.terms).context("a saved launch is damaged")
 }
@@ -196,17 +209,40 @@ impl Ec2Site {
         for role in Role::ALL.into_iter().filter(|role| role.is_made(&self.template)) {
             let (name, policy) =
                 (role.name(cluster, region), role_policy(&self.template, role, cluster, Some(region)));
+            check_policy_size(&policy, true)?;
             self.ec2.create_or_adopt_role(&name, labels, &policy).await?;
             self.made.add(Resource::new(roles::ROLE, &name, labels.clone()));
         }
         Ok(())
     }
 
-    /// EC2 takes some seconds to hear of a new instance profile.
+    /// EC2 takes some seconds to hear of a new instance profile, and then of its role.
     fn awaits_role(&self, error: &SdkError<RunInstancesError>, since: Instant) -> bool {
-        let is_about_profile = code(error) == "InvalidParameterValue"
-            && error.message().is_some_and(|it| it.contains("iamInstanceProfile"));
-        is_about_profile && Role::Master.is_made(&self.template) && since.elapsed() < CONSISTENCY_LAG
+        is_about_profile(error) && Role::Master.is_made(&self.template) && since.elapsed() < CONSISTENCY_LAG
+    }
+
+    async fn awaits_quota(
+        &self,
+        error: &SdkError<RunInstancesError>,
+        offer: &Offer,
+        count: u32,
+        since: Instant,
+    ) -> bool {
+        code(error) == "MaxSpotInstanceCountExceeded"
+            && since.elapsed() < CONSISTENCY_LAG
+            && self.ec2.is_freeing_quota(offer, count).await
+    }
+
+    /// AWS documents the launch index only for on-demand. Where it would not give each node a number of its own,
+    /// a tag does. After a kill in between, the next start replaces the nodes that share one.
+    async fn tell_apart(&self, mut nodes: Vec<Node>, first: u32) -> Result<Vec<Node>> {
+        nodes.sort_by(|a, b| (a.launch_index, &a.id).cmp(&(b.launch_index, &b.id)));
+        for (node, number) in nodes.iter_mut().zip(first..).filter(|(node, number)| node.number() != *number)
+        {
+            self.ec2.label(std::slice::from_ref(node), &Labels::default().with(labels::NODE, number)).await?;
+            node.labels = node.labels.clone().with(labels::NODE, number);
+        }
+        Ok(nodes)
     }
 
     /// A dry run comes before any role is made.
@@ -324,7 +360,7 @@ impl Ec2Site {
             let error = self.ec2.over_quota(offer, offer.vcpus * launch.count, limit);
             return LaunchError::Quota(error.detail(format!("{code}: {message}")));
         }
-        let about_profile = message.contains("iamInstanceProfile");
+        let about_profile = is_about_profile(&error);
         let error = self.ec2.failure("ec2:RunInstances")(error);
         LaunchError::Fatal(match about_profile {
             true => {

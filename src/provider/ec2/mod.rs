@@ -4,6 +4,7 @@ mod account;
 mod addresses;
 mod catalog;
 mod clock;
+mod credentials;
 mod diagnose;
 mod errors;
 mod fabric;
@@ -19,6 +20,7 @@ mod quota;
 mod roles;
 mod session;
 mod survey;
+mod trace;
 mod volumes;
 
 use std::sync::Arc;
@@ -32,9 +34,10 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 pub use self::images::is_alias;
-pub use self::policy::{iam_policy, image_policy, role_policy};
+pub use self::policy::{check_policy_size, iam_policy, image_policy, role_policy};
 pub use self::roles::Role;
 pub use self::session::running_on_ec2;
+use self::trace::client;
 use super::labels::{self, Labels};
 use super::{Gallery, Market, Node, Place, Provider, Removal, Resource, Site, Store};
 use crate::config::Template;
@@ -61,12 +64,7 @@ impl Ec2 {
         let (config, credentials) = session::open(place).await?;
         let region = config.region().map(ToString::to_string).unwrap_or_default();
         let clock = clock::Clock::default();
-        let client = aws_sdk_ec2::Client::from_conf(
-            aws_sdk_ec2::config::Builder::from(&config)
-                .interceptor(clock.clone())
-                .retry_classifier(credentials)
-                .build(),
-        );
+        let client = client!(aws_sdk_ec2, &config, .interceptor(clock.clone()).retry_classifier(credentials));
         Ok(Self { place: Place { region, ..place.clone() }, client, clock, config, foreseen: Arc::default() })
     }
 
@@ -94,7 +92,7 @@ impl Provider for Ec2 {
     }
 
     async fn owner(&self) -> Result<String> {
-        let request = aws_sdk_sts::Client::new(&self.config).get_caller_identity();
+        let request = client!(aws_sdk_sts, &self.config).get_caller_identity();
         let identity = request.send().await.map_err(self.failure("sts:GetCallerIdentity"))?;
         Ok(labels::fit(&person_behind(identity.arn().unwrap_or_default(), &names::local_user())))
     }
@@ -160,10 +158,9 @@ impl Provider for Ec2 {
             }
         }
         let request = self.client.terminate_instances().set_instance_ids(Some(ids(nodes)));
-        once_visible(|| request.clone().send())
-            .await
-            .map(drop)
-            .map_err(self.failure("ec2:TerminateInstances"))
+        once_visible(|| request.clone().send()).await.map_err(self.failure("ec2:TerminateInstances"))?;
+        self.cancel_requests_of(nodes).await;
+        Ok(())
     }
 
     async fn label(&self, nodes: &[Node], labels: &Labels) -> Result<()> {
@@ -177,11 +174,25 @@ impl Provider for Ec2 {
     }
 
     async fn terminate(&self, nodes: &[Node]) -> Result<()> {
-        self.terminate_instances(ids(nodes)).await
+        self.terminate_instances(ids(nodes)).await?;
+        self.cancel_requests_of(nodes).await;
+        Ok(())
     }
 
     async fn remove(&self, resource: &Resource) -> Result<Removal> {
         self.remove_resource(resource).await
+    }
+}
+
+/// GovCloud and China have their own ARNs, and no prices that a budget could be kept by.
+pub fn check_region(region: &str) -> Result<()> {
+    match ["us-gov-", "cn-", "us-iso", "eu-iso", "eusc-"].iter().any(|start| region.starts_with(start)) {
+        true => Err(Error::usage(format!(
+            "gcluster does not support {region}, which is outside AWS's commercial partition"
+        ))
+        .detail("its ARNs and prices differ, so neither the IAM policies nor a budget would hold")
+        .hint("choose a commercial region, such as `--region us-east-1`")),
+        false => Ok(()),
     }
 }
 

@@ -6,6 +6,7 @@ use super::images;
 use super::roles::{self, Role};
 use crate::config::values::MarketChoice;
 use crate::config::{Access, Template};
+use crate::error::{Error, Result};
 use crate::provider::labels;
 
 /// What a launch and the bill need to know.
@@ -93,29 +94,49 @@ pub fn role_policy(template: &Template, role: Role, cluster: &str, region: Optio
     policy.finish()
 }
 
+/// IAM counts all but white space, and takes more in a role's own policy than in one that is attached.
+pub fn check_policy_size(policy: &Value, is_of_role: bool) -> Result<()> {
+    let (size, limit) = (policy.to_string().len(), if is_of_role { 10_240 } else { 6_144 });
+    if size <= limit {
+        return Ok(());
+    }
+    Err(Error::usage(format!("this policy has {size} characters, and IAM takes {limit}")).hint(
+        match is_of_role {
+            true => "list fewer `buckets`, with shorter prefixes that cover them",
+            false => "print one for each part of the template's regions, with --region, and attach them all",
+        },
+    ))
+}
+
 struct Policy<'a> {
     template: &'a Template,
     /// The only cluster that it may change.
     cluster: Option<&'a str>,
+    /// In ARNs: the only region, or `*`.
+    region: &'a str,
+    /// If there are several. Naming each in each ARN would pass IAM's limit on size, so they limit only what is made.
     regions: Vec<&'a str>,
     statements: Vec<Value>,
 }
 
 impl<'a> Policy<'a> {
     fn new(template: &'a Template, cluster: Option<&'a str>, regions: Vec<&'a str>) -> Self {
-        Self {
-            template,
-            cluster,
-            regions: if regions.is_empty() { vec!["*"] } else { regions },
-            statements: Vec::new(),
-        }
+        let (region, regions) = match regions[..] {
+            [only] => (only, Vec::new()),
+            _ => ("*", regions),
+        };
+        Self { template, cluster, region, regions, statements: Vec::new() }
     }
 
     fn finish(self) -> Value {
         json!({ "Version": "2012-10-17", "Statement": self.statements })
     }
 
-    fn allow(&mut self, id: &str, actions: &[&str], resources: Vec<String>, condition: Value) {
+    fn allow(&mut self, id: &str, actions: &[&str], resources: Vec<String>, mut condition: Value) {
+        let makes_tagged = condition.to_string().contains("aws:RequestTag/");
+        if makes_tagged && !self.regions.is_empty() {
+            condition["StringEquals"]["aws:RequestedRegion"] = json!(self.regions);
+        }
         let mut statement = json!({ "Sid": id, "Effect": "Allow", "Action": actions, "Resource": resources });
         if !condition.is_null() {
             statement["Condition"] = condition;
@@ -124,9 +145,7 @@ impl<'a> Policy<'a> {
     }
 
     fn arns(&self, kinds: &[&str]) -> Vec<String> {
-        let of_kind =
-            |kind| self.regions.iter().map(move |region| format!("arn:aws:ec2:{region}:*:{kind}/*"));
-        kinds.iter().flat_map(of_kind).collect()
+        kinds.iter().map(|kind| format!("arn:aws:ec2:{}:*:{kind}/*", self.region)).collect()
     }
 
     /// `side` is `Request` for what is being made, and `Resource` for what exists.
@@ -169,9 +188,8 @@ impl<'a> Policy<'a> {
         let pools = template.pools();
         let uses_spot = !is_users || pools.iter().any(|pool| pool.machines.market != MarketChoice::OnDemand);
         if !is_users || pools.iter().any(|pool| images::is_alias(&pool.machines.image.0)) {
-            let parameters =
-                self.regions.iter().map(|region| format!("arn:aws:ssm:{region}::parameter/aws/service/*"));
-            self.allow("FindImages", &["ssm:GetParameter"], parameters.collect(), Value::Null);
+            let parameters = format!("arn:aws:ssm:{}::parameter/aws/service/*", self.region);
+            self.allow("FindImages", &["ssm:GetParameter"], vec![parameters], Value::Null);
         }
 
         let (mut made, mut makers) = (vec!["instance", "volume", "network-interface"], vec!["RunInstances"]);

@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Ec2;
+use super::trace::client;
 use crate::error::Result;
 use crate::money::spot::{Change, Histories};
 use crate::money::{Entry, HOURS_A_MONTH, Prices};
@@ -123,66 +124,79 @@ impl Ec2 {
 
     /// Many identities may not use the Pricing API, so a type may be missing; that is no error.
     pub async fn on_demand_prices(&self, types: &[String]) -> BTreeMap<String, f64> {
+        // There are dozens of small types for a master, and the API allows few calls a second.
+        let is_small = |name: &&String| name.starts_with('m') && name.ends_with(".large");
+        let (mut small, mut others): (Vec<&String>, Vec<&String>) = types.iter().partition(is_small);
+        if small.len() <= CALLS_AT_ONCE {
+            others.append(&mut small);
+        }
+        let mut products = Vec::from_iter(others.iter().map(|name| vec![("instanceType", name.as_str())]));
+        products.extend(small.first().map(|_| vec![("instanceFamily", "General purpose"), ("vcpu", "2")]));
         let (client, mut asks) = (self.pricing(), Vec::new());
-        for name in types {
-            let product = vec![
-                ("instanceType", name.as_str()),
+        for mut product in products {
+            product.extend([
                 ("operatingSystem", "Linux"),
                 ("tenancy", "Shared"),
                 ("preInstalledSw", "NA"),
                 ("capacitystatus", "Used"),
                 ("marketoption", "OnDemand"),
-            ];
-            asks.push(self.list_price(&client, product));
+            ]);
+            asks.push(self.list_prices(&client, product));
         }
         let deadline = tokio::time::sleep(2 * PRICING_PATIENCE);
-        let prices: Vec<Option<f64>> =
-            stream::iter(asks).buffered(CALLS_AT_ONCE).take_until(deadline).collect().await;
-        types.iter().cloned().zip(prices).filter_map(|(name, price)| Some((name, price?))).collect()
+        let listed: Vec<_> =
+            stream::iter(asks).buffer_unordered(CALLS_AT_ONCE).take_until(deadline).concat().await;
+        listed.into_iter().rev().filter(|(name, _)| types.contains(name)).collect()
     }
 
     /// For a GiB of gp3 for an hour.
     pub(super) async fn disk_price(&self) -> Option<f64> {
-        let monthly = self
-            .list_price(&self.pricing(), vec![("productFamily", "Storage"), ("volumeApiName", "gp3")])
-            .await?;
+        let product = vec![("productFamily", "Storage"), ("volumeApiName", "gp3")];
+        let (_, monthly) = self.list_prices(&self.pricing(), product).await.into_iter().next()?;
         Some(monthly / HOURS_A_MONTH)
     }
 
     fn pricing(&self) -> aws_sdk_pricing::Client {
-        let settings = aws_sdk_pricing::config::Builder::from(&self.config)
-            .region(Region::from_static("us-east-1"))
-            .retry_config(
-                RetryConfig::standard().with_max_attempts(4).with_initial_backoff(Duration::from_millis(200)),
-            );
-        aws_sdk_pricing::Client::from_conf(settings.build())
+        let retries =
+            RetryConfig::standard().with_max_attempts(4).with_initial_backoff(Duration::from_millis(200));
+        client!(aws_sdk_pricing, &self.config, .region(Region::from_static("us-east-1")).retry_config(retries))
     }
 
-    async fn list_price(
+    async fn list_prices(
         &self,
         client: &aws_sdk_pricing::Client,
         mut product: Vec<(&str, &str)>,
-    ) -> Option<f64> {
+    ) -> Vec<(String, f64)> {
         let region = self.place.region.as_str();
         product.push(("regionCode", region));
-        tokio::time::timeout(PRICING_PATIENCE, first_price(client, &product)).await.ok()?
+        tokio::time::timeout(PRICING_PATIENCE, matching(client, &product))
+            .await
+            .ok()
+            .flatten()
+            .unwrap_or_default()
     }
 }
 
-async fn first_price(client: &aws_sdk_pricing::Client, product: &[(&str, &str)]) -> Option<f64> {
+/// Each product's instance type, if it has one, and its price.
+async fn matching(client: &aws_sdk_pricing::Client, product: &[(&str, &str)]) -> Option<Vec<(String, f64)>> {
     let mut request = client.get_products().service_code("AmazonEC2");
     for &(field, value) in product {
         request = request
             .filters(Filter::builder().r#type(FilterType::TermMatch).field(field).value(value).build().ok()?);
     }
     let products = request.into_paginator().items().send().try_collect().await.ok()?;
-    let products: Vec<Value> = products.iter().filter_map(|text| serde_json::from_str(text).ok()).collect();
-    products
-        .iter()
-        .flat_map(|product| members(&product["terms"]["OnDemand"]))
-        .flat_map(|term| members(&term["priceDimensions"]))
-        .filter_map(|dimension| dimension["pricePerUnit"]["USD"].as_str()?.parse::<f64>().ok())
-        .find(|price| price.is_finite() && *price > 0.0)
+    let priced = |text: &String| {
+        let product: Value = serde_json::from_str(text).ok()?;
+        let price = members(&product["terms"]["OnDemand"])
+            .flat_map(|term| members(&term["priceDimensions"]))
+            .filter_map(|dimension| dimension["pricePerUnit"]["USD"].as_str()?.parse::<f64>().ok())
+            .find(|price| price.is_finite() && *price > 0.0)?;
+        Some((
+            product["product"]["attributes"]["instanceType"].as_str().unwrap_or_default().to_owned(),
+            price,
+        ))
+    };
+    Some(products.iter().filter_map(priced).collect())
 }
 
 fn members(object: &Value) -> impl Iterator<Item = &Value> {

@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::Ec2;
 use super::errors::code;
+use super::trace::client;
 use crate::config::Template;
 use crate::error::{Error, Result};
 use crate::provider::Resource;
@@ -54,7 +55,7 @@ fn tags(labels: &Labels) -> Vec<Tag> {
 
 impl Ec2 {
     fn iam(&self) -> aws_sdk_iam::Client {
-        aws_sdk_iam::Client::new(&self.config)
+        client!(aws_sdk_iam, &self.config)
     }
 
     /// None for the one refusal that means that the work is already done.

@@ -1,7 +1,6 @@
 //! Credentials, region and SDK settings.
 
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use aws_config::default_provider::credentials::DefaultCredentialsChain;
 use aws_config::default_provider::region::DefaultRegionChain;
@@ -11,15 +10,13 @@ use aws_config::provider_config::ProviderConfig;
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
-use aws_credential_types::Credentials;
-use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider, future};
-use aws_sdk_ec2::config::interceptors::InterceptorContext;
-use aws_sdk_ec2::config::retry::{ClassifyRetry, RetryAction};
-use tokio::sync::Mutex;
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 
+use super::credentials::Renewing;
 use super::errors;
 use crate::error::{Error, Result};
 use crate::provider::Place;
+use crate::{http, names};
 
 /// Whether there is a metadata service to ask. Elsewhere, asking only wastes a second.
 pub fn running_on_ec2() -> bool {
@@ -37,21 +34,32 @@ pub async fn open(place: &Place) -> Result<(SdkConfig, Renewing)> {
         ("", Some(profile)) => DefaultRegionChain::builder().profile_name(profile).build().region().await,
         (region, _) => Some(Region::new(region.to_owned())),
     };
+    let (files, variables, paths) = Default::default();
+    let chosen = place.profile.clone().map(Into::into);
+    let profiles = aws_config::profile::load(&files, &variables, &paths, chosen).await.unwrap_or_default();
+    let bundle = names::variable("AWS_CA_BUNDLE").or(profiles.get("ca_bundle").map(str::to_owned));
+    let client = bundle.map(|path| http::trust(path.as_ref())).transpose()?;
+    let settings = ProviderConfig::without_region()
+        .with_region(region.clone())
+        .with_behavior_version(Some(BehaviorVersion::v2026_12_14()));
+    let settings = client.iter().cloned().fold(settings, ProviderConfig::with_http_client);
     let source = match profile {
         // As in the AWS CLI, a named profile wins over keys in the environment.
         Some(profile) => {
-            let settings = ProviderConfig::without_region().with_region(region.clone());
             let builder = ProfileFileCredentialsProvider::builder().configure(&settings);
             SharedCredentialsProvider::new(builder.profile_name(profile).build())
         }
         None => SharedCredentialsProvider::new(
-            DefaultCredentialsChain::builder().region(region.clone()).build().await,
+            DefaultCredentialsChain::builder().configure(settings).region(region.clone()).build().await,
         ),
     };
     let first = tokio::time::timeout(Duration::from_secs(120), source.provide_credentials())
         .await
         .map_err(|_| Error::failed("the AWS profile gave no credentials in two minutes"))?
-        .map_err(|error| errors::credentials(&error, profile))?;
+        .map_err(|error| match (errors::credentials(&error, profile), profiles.get("mfa_serial")) {
+            (error, Some(_)) => errors::needs_mfa(error, profiles.selected_profile()),
+            (error, None) => error,
+        })?;
     let region = region.ok_or_else(|| {
         Error::usage("no AWS region is set")
             .hint("pass `--region us-east-1`, set `region` under [aws] in the config, or run `aws configure`")
@@ -60,7 +68,7 @@ pub async fn open(place: &Place) -> Result<(SdkConfig, Renewing)> {
         .connect_timeout(Duration::from_secs(5))
         .operation_attempt_timeout(Duration::from_secs(30))
         .operation_timeout(Duration::from_secs(90));
-    let credentials = Renewing { kept: Arc::new(Mutex::new(Some(first))), source };
+    let credentials = Renewing::new(first, source);
     let mut loader = aws_config::defaults(BehaviorVersion::v2026_12_14())
         .region(region)
         .credentials_provider(credentials.clone())
@@ -72,52 +80,8 @@ pub async fn open(place: &Place) -> Result<(SdkConfig, Renewing)> {
     if let Some(profile) = profile {
         loader = loader.profile_name(profile);
     }
+    if let Some(client) = client {
+        loader = loader.http_client(client);
+    }
     Ok((loader.load().await, credentials))
-}
-
-/// Keeps credentials until they expire or AWS says that they have, and only then asks their source
-/// again: a helper that prompts runs once, and a login renewed midway is picked up.
-#[derive(Clone, Debug)]
-pub struct Renewing {
-    kept: Arc<Mutex<Option<Credentials>>>,
-    source: SharedCredentialsProvider,
-}
-
-impl ProvideCredentials for Renewing {
-    fn provide_credentials<'a>(&'a self) -> future::ProvideCredentials<'a>
-    where
-        Self: 'a,
-    {
-        future::ProvideCredentials::new(async {
-            let mut kept = self.kept.lock().await;
-            let is_fresh = |it: &Credentials| {
-                it.expiry().is_none_or(|expiry| expiry > SystemTime::now() + Duration::from_secs(10))
-            };
-            if let Some(credentials) = kept.clone().filter(is_fresh) {
-                return Ok(credentials);
-            }
-            Ok(kept.insert(self.source.provide_credentials().await?).clone())
-        })
-    }
-}
-
-impl ClassifyRetry for Renewing {
-    fn name(&self) -> &'static str {
-        "Renewing"
-    }
-
-    fn classify_retry(&self, context: &InterceptorContext) -> RetryAction {
-        let body = context
-            .response()
-            .filter(|reply| !reply.status().is_success())
-            .and_then(|reply| reply.body().bytes());
-        let body = String::from_utf8_lossy(body.unwrap_or_default());
-        if !body.contains("<Code>RequestExpired<") && !body.contains("<Code>ExpiredToken<") {
-            return RetryAction::NoActionIndicated;
-        }
-        if let Ok(mut kept) = self.kept.try_lock() {
-            *kept = None;
-        }
-        RetryAction::transient_error()
-    }
 }

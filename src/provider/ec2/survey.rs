@@ -22,7 +22,7 @@ use crate::head_start::head_start;
 use crate::money::Prices;
 use crate::money::spot;
 use crate::provider::labels::Labels;
-use crate::provider::offers::{DEFAULT_DISK_GIB, Made, shortlist};
+use crate::provider::offers::{DEFAULT_DISK_GIB, Made, Rank, by_market, check_open_driver};
 use crate::provider::{Market, Offer, Platform, Survey, caller};
 
 /// Under a budget, spot is capped at this many times today's price.
@@ -42,7 +42,8 @@ pub struct Ec2Site {
 
 struct PoolFacts {
     pool: Pool,
-    types: Vec<MachineType>,
+    /// Each with the markets in which it is tried.
+    types: Vec<(MachineType, Vec<Market>)>,
     image: Ami,
     with_efa: bool,
 }
@@ -81,7 +82,12 @@ impl Ec2Site {
             false => ec2.clone().images(names, architecture).boxed(),
         };
         let names: Vec<String> = type_names(types.iter().flatten());
-        let (images, shelf) = tokio::try_join!(images, ec2.shelf(&names, &network))?;
+        let priced = pools.iter().zip(&types).filter(|(pool, _)| pool.machines.market != MarketChoice::Spot);
+        let priced = type_names(priced.flat_map(|(_, types)| types));
+        let disk_price = async { if template.budget.is_some() { ec2.disk_price().await } else { None } };
+        let list_prices = async { Ok(tokio::join!(ec2.on_demand_prices(&priced), disk_price)) };
+        let (images, shelf, (on_demand, disk_gib)) =
+            tokio::try_join!(images, ec2.shelf(&names, &network), list_prices)?;
 
         let has_gpus =
             |types: &[Vec<MachineType>]| types.iter().flatten().any(|machine| machine.gpus.count > 0);
@@ -99,22 +105,11 @@ impl Ec2Site {
                 return Err(Error::usage(format!("{all} is not sold in {}", zones.join(", ")))
                     .hint("choose another type, `zone`, `subnet` or region"));
             }
-            if pool.machines.instance_type.is_empty() {
-                shortlist(&mut types, |machine| {
-                    (
-                        shelf[&machine.name].values().flatten().copied().reduce(f64::min),
-                        machine.vcpus,
-                        machine.name.clone(),
-                    )
-                });
-            }
+            let spot = |name: &str| shelf[name].values().flatten().copied().reduce(f64::min);
+            let types = worth_trying(&pool.machines, types, spot, &on_demand);
             facts.push(PoolFacts { pool, types, image, with_efa });
         }
 
-        let priced = facts.iter().filter(|facts| facts.pool.machines.market != MarketChoice::Spot);
-        let priced = type_names(priced.flat_map(|facts| &facts.types));
-        let disk_price = async { if template.budget.is_some() { ec2.disk_price().await } else { None } };
-        let (on_demand, disk_gib) = tokio::join!(ec2.on_demand_prices(&priced), disk_price);
         let address = Some(if template.public_ip { ADDRESS_PRICE } else { 0.0 });
         let prices = Prices { on_demand, disk_gib, address, ..Prices::default() };
         let glibc_minor = images::glibc_minor(&template.master.machines.image.0);
@@ -126,12 +121,12 @@ impl Ec2Site {
             survey.offers.push(offers(template, facts, &shelf, &prices, &network)?);
             survey.images.push(facts.image.id.clone());
             let image = &facts.pool.machines.image.0;
-            if images::lacks_driver(image) && facts.types.iter().any(|machine| machine.gpus.count > 0) {
+            if images::lacks_driver(image) && facts.types.iter().any(|(machine, _)| machine.gpus.count > 0) {
                 survey.images_without_driver.insert(image.clone());
             }
         }
         let has_several_cards = |facts: &PoolFacts| {
-            facts.with_efa && facts.types.iter().any(|it| fabric::has_several(&it.efa_cards))
+            facts.with_efa && facts.types.iter().any(|(it, _)| fabric::has_several(&it.efa_cards))
         };
         if template.public_ip && facts.iter().any(has_several_cards) {
             survey.notes.push(format!(
@@ -145,6 +140,23 @@ impl Ec2Site {
     }
 }
 
+/// Where no on-demand price is known, the spot prices rank that market too.
+fn worth_trying(
+    machines: &Machines,
+    types: Vec<MachineType>,
+    spot: impl Fn(&str) -> Option<f64>,
+    on_demand: &BTreeMap<String, f64>,
+) -> Vec<(MachineType, Vec<Market>)> {
+    let has_list_prices = types.iter().any(|machine| on_demand.contains_key(&machine.name));
+    by_market(machines, types, |machine, market| {
+        let price = match market {
+            Market::OnDemand if has_list_prices => on_demand.get(&machine.name).copied(),
+            _ => spot(&machine.name),
+        };
+        Some(Rank { price, vcpus: machine.vcpus, name: machine.name.clone() })
+    })
+}
+
 fn type_names<'a>(types: impl IntoIterator<Item = &'a MachineType>) -> Vec<String> {
     let names: BTreeSet<String> = types.into_iter().map(|machine| machine.name.clone()).collect();
     names.into_iter().collect()
@@ -153,19 +165,22 @@ fn type_names<'a>(types: impl IntoIterator<Item = &'a MachineType>) -> Vec<Strin
 impl Ec2 {
     /// The types that a launch would try, zones aside.
     pub async fn likely_types(&self, machines: &Machines) -> Result<Vec<MachineType>> {
-        let mut types = self.candidates(machines).await?;
-        if machines.instance_type.is_empty() {
-            let prices = self.spot_prices(&type_names(&types), None, Timestamp::now(), None).await?;
-            shortlist(&mut types, |machine| {
-                let zones = prices.iter().filter(|((name, _), _)| *name == machine.name);
-                (
-                    zones.filter_map(|(_, changes)| spot::latest(changes)).reduce(f64::min),
-                    machine.vcpus,
-                    machine.name.clone(),
-                )
-            });
+        let types = self.candidates(machines).await?;
+        if !machines.instance_type.is_empty() {
+            return Ok(types);
         }
-        Ok(types)
+        let names = type_names(&types);
+        let priced = if machines.market == MarketChoice::Spot { &[] } else { &names[..] };
+        let (histories, on_demand) = tokio::join!(
+            self.spot_prices(&names, None, Timestamp::now(), None),
+            self.on_demand_prices(priced)
+        );
+        let histories = histories?;
+        let spot = |wanted: &str| {
+            let zones = histories.iter().filter(|((name, _), _)| name == wanted);
+            zones.filter_map(|(_, changes)| spot::latest(changes)).reduce(f64::min)
+        };
+        Ok(worth_trying(machines, types, spot, &on_demand).into_iter().map(|(machine, _)| machine).collect())
     }
 
     /// The types that could serve, before prices are known.
@@ -291,6 +306,11 @@ fn check(template: &Template, pool: &Pool, types: &[MachineType], image: &Ami) -
         ))
         .hint("choose a type with a whole GPU, or an `image` of your own that has that driver"));
     }
+    if images::has_open_driver(&machines.image.0) {
+        types
+            .iter()
+            .try_for_each(|machine| check_open_driver(&machine.name, &machine.gpus, &machines.image.0))?;
+    }
     Ok(())
 }
 
@@ -304,7 +324,7 @@ fn offers(
     let (machines, image) = (&facts.pool.machines, &facts.image);
     let disk_gib = machines.disk.map_or(DEFAULT_DISK_GIB.max(image.root_gib), |disk| disk.gib);
     let mut offers = Vec::new();
-    for (index, machine) in facts.types.iter().enumerate() {
+    for (index, (machine, markets)) in facts.types.iter().enumerate() {
         for (zone, spot_price) in &shelf[&machine.name] {
             let offer = |market, price: Option<f64>| {
                 // A budget is a hard bound only if the rate is.
@@ -336,10 +356,10 @@ fn offers(
                     }),
                 }
             };
-            if machines.market != MarketChoice::OnDemand && machine.spot && spot_price.is_some() {
+            if markets.contains(&Market::Spot) && machine.spot && spot_price.is_some() {
                 offers.push(offer(Market::Spot, *spot_price));
             }
-            if machines.market != MarketChoice::Spot {
+            if markets.contains(&Market::OnDemand) {
                 offers.push(offer(Market::OnDemand, prices.on_demand.get(&machine.name).copied()));
             }
         }
@@ -347,7 +367,7 @@ fn offers(
     if offers.is_empty() {
         return Err(Error::usage(format!(
             "{} is not sold as spot here",
-            type_names(&facts.types).join(", ")
+            type_names(facts.types.iter().map(|(machine, _)| machine)).join(", ")
         ))
         .hint("set `market = \"on-demand\"`, or choose another type or region"));
     }

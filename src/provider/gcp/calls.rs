@@ -12,11 +12,13 @@ use super::session::LOG_IN;
 use super::{Gcp, last};
 use crate::error::{self, Error, Result};
 use crate::provider::Node;
+use crate::state::trace;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// The first image of a large disk can take hours.
 const LONGEST_OPERATION: Duration = Duration::from_secs(6 * 3600);
 pub const CALLS_AT_ONCE: usize = 16;
+pub const MORE_QUOTA: &str = "ask for more at https://console.cloud.google.com/iam-admin/quotas";
 
 #[derive(Clone, Debug, Default)]
 pub struct Failure {
@@ -40,7 +42,7 @@ impl Failure {
         });
         let status = error.http_status_code().unwrap_or(if error.is_deserialization() { 200 } else { 0 });
         let is_unsigned = error.is_authentication();
-        Self {
+        let failure = Self {
             action,
             status,
             codes: codes.collect(),
@@ -49,7 +51,8 @@ impl Failure {
                 || status >= 500
                 || (status == 0 && !is_unsigned && !error.is_connect() && !error.is_binding()),
             is_unsigned,
-        }
+        };
+        Self { is_unsure: failure.is_unsure && !failure.is_stockout(), ..failure }
     }
 
     /// An operation that is done has not always worked.
@@ -73,13 +76,21 @@ impl Failure {
         })
     }
 
+    fn trace(&self) {
+        trace::call(self.action, &format!("{} {}", self.status, self.codes.join(" ")));
+    }
+
     /// Calls say `quotaExceeded` where operations say `QUOTA_EXCEEDED`.
     pub fn says(&self, word: &str) -> bool {
         let plain = |code: &str| code.replace('_', "").to_lowercase();
         self.codes.iter().any(|code| plain(code).contains(&plain(word)))
     }
 
-    fn may_pass(&self) -> bool {
+    pub fn is_stockout(&self) -> bool {
+        ["insufficientCapacity", "RESOURCE_POOL_EXHAUSTED", "STOCKOUT"].iter().any(|word| self.says(word))
+    }
+
+    pub fn may_pass(&self) -> bool {
         (self.is_unsure && self.status != 200) || self.status == 429 || self.says("rateLimitExceeded")
     }
 }
@@ -99,7 +110,8 @@ impl From<Failure> for Error {
                 "the Compute Engine API is not enabled in this project".to_owned(),
                 "run `gcloud services enable compute.googleapis.com`",
             ),
-            403 if !failure.may_pass() && !failure.says("quotaExceeded") => (
+            _ if failure.says("quotaExceeded") => (format!("a quota is too low for {action}"), MORE_QUOTA),
+            403 if !failure.may_pass() => (
                 format!("Google Cloud does not allow you {action}"),
                 "check `project`, and ask for the roles Compute Instance Admin (v1) and Compute Security Admin",
             ),
@@ -128,6 +140,14 @@ impl<T> Tolerant<T> for Result<T, Failure> {
     }
 }
 
+pub async fn send_once<T>(
+    action: &'static str,
+    call: impl Future<Output = Result<T, ApiError>>,
+) -> Result<T, Failure> {
+    let outcome = call.await.map_err(|error| Failure::of_call(action, &error));
+    outcome.inspect(|_| trace::call(action, "200")).inspect_err(Failure::trace)
+}
+
 /// Each change carries a request id, so that any call can be sent again.
 pub async fn send<T, F>(action: &'static str, call: impl Fn() -> F) -> Result<T, Failure>
 where
@@ -135,9 +155,9 @@ where
 {
     let (began, mut pause, mut is_unsure) = (Instant::now(), Duration::from_millis(250), false);
     loop {
-        let failure = match call().await {
+        let failure = match send_once(action, call()).await {
             Ok(reply) => return Ok(reply),
-            Err(error) => Failure::of_call(action, &error),
+            Err(failure) => failure,
         };
         is_unsure |= failure.is_unsure;
         if !failure.may_pass() || began.elapsed() > PATIENCE {
@@ -229,7 +249,7 @@ impl Gcp {
             };
             operation = waited.map_err(|failure| Failure { is_unsure: true, ..failure })?;
         }
-        Failure::of_operation(action, operation).map_or(Ok(()), Err)
+        Failure::of_operation(action, operation).inspect(Failure::trace).map_or(Ok(()), Err)
     }
 }
 

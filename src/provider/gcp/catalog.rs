@@ -9,7 +9,7 @@ use super::calls::{Tolerant, pages, read};
 use super::{Gcp, last};
 use crate::config::values::{Gpus, InstanceType};
 use crate::error::{Error, Result};
-use crate::provider::GpuSet;
+use crate::provider::{GpuSet, Market};
 
 /// The only family to which GPUs can be attached.
 const ATTACHABLE: &str = "n1";
@@ -18,6 +18,7 @@ const WITH_PERSISTENT_DISK: [&str; 19] = [
     "a2-", "a3-edge", "a3-high", "a3-mega", "c2-", "c2d-", "c3-", "c3d-", "e2-", "f1-", "g1-", "g2-", "m1-",
     "m2-", "m3-", "n1-", "n2", "t2", "z3-",
 ];
+const NOT_ON_DEMAND: [&str; 5] = ["a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g", "a3-ultra", "a4"];
 
 #[derive(Clone, Debug)]
 pub struct Machine {
@@ -61,6 +62,16 @@ impl Machine {
         WITH_PERSISTENT_DISK.iter().any(|start| self.name.starts_with(start))
     }
 
+    /// The API counts its part of a GPU as one. That needs a vGPU driver.
+    pub fn is_fractional(&self) -> bool {
+        self.family() == "g4" && self.vcpus < 48
+    }
+
+    /// Some types need spot, a reservation or a queued request, and the API does not tell which.
+    pub fn is_sold(&self, market: Market) -> bool {
+        market != Market::OnDemand || !NOT_ON_DEMAND.iter().any(|start| self.name.starts_with(start))
+    }
+
     pub fn gpu_set(&self) -> GpuSet {
         let set =
             |(name, count): &(String, u32)| GpuSet { count: *count, model: model_of(name), stand_in: false };
@@ -70,6 +81,7 @@ impl Machine {
     fn has(&self, wanted: &Gpus) -> bool {
         self.gpus
             .as_ref()
+            .filter(|_| !self.is_fractional())
             .is_some_and(|(name, count)| is_model(name, wanted) && wanted.count.is_none_or(|it| it == *count))
     }
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use google_cloud_compute_v1::model::{Project, Quota};
 
-use super::calls::read;
+use super::calls::{MORE_QUOTA, read};
 use super::survey::GcpSite;
-use crate::error::{Error, Result};
-use crate::provider::{Finding, Launch, Market};
+use crate::error::{self, Error};
+use crate::provider::{Finding, Launch, Market, Offer};
 
 impl GcpSite {
     pub(super) async fn findings(&self, launches: &[Launch]) -> Vec<Finding> {
@@ -20,13 +20,11 @@ impl GcpSite {
             Err(error) => return vec![Finding::new("permissions", Err(error))],
         };
         let quotas = [&project.quotas[..], &catalog.quotas].concat();
-        let mut findings = vec![
-            Finding::new(
-                "permissions",
-                Ok("reading is allowed; Google Cloud cannot try a launch without making it".into()),
-            ),
-            Finding::new("quota", check_quotas(&quotas, launches)),
-        ];
+        let mut findings = vec![Finding::new(
+            "permissions",
+            Ok("reading is allowed; Google Cloud cannot try a launch without making it".into()),
+        )];
+        findings.extend(check_quotas(&quotas, launches));
         if uses_os_login(&project) {
             let trouble =
                 Error::failed("the project uses OS Login, which gcluster turns off for its own nodes")
@@ -45,34 +43,79 @@ fn uses_os_login(project: &Project) -> bool {
     })
 }
 
-fn check_quotas(quotas: &[Quota], launches: &[Launch]) -> Result<String> {
+/// The quotas that one such node counts against, and by how much.
+fn uses_of(offer: &Offer) -> Vec<(String, u32)> {
+    let family = offer.instance_type.split('-').next().unwrap_or_default();
+    let cpus = match family {
+        "a2" | "a3" | "a4" | "a4x" | "g2" | "g4" => None,
+        "e2" | "n1" | "f1" | "g1" => Some("CPUS".to_owned()),
+        "n2" | "n2d" | "c2" | "c2d" | "c3" | "t2a" | "t2d" | "m1" | "m2" | "m3" => {
+            Some(format!("{}_CPUS", family.to_uppercase()))
+        }
+        _ => Some("CPUS_PER_VM_FAMILY".to_owned()),
+    };
+    let gpus = match offer.gpus.model.as_str() {
+        model @ ("T4" | "P4" | "V100" | "L4" | "A100" | "A100-80GB") => {
+            format!("NVIDIA_{}_GPUS", model.replace('-', "_"))
+        }
+        _ => "GPUS_PER_GPU_FAMILY".to_owned(),
+    };
+    let disk = &offer.terms["disks"][0]["initializeParams"];
+    let gib = disk["diskSizeGb"].as_str().and_then(|gib| gib.parse().ok()).unwrap_or_default();
+    let addresses = offer.terms["networkInterfaces"][0]["accessConfigs"].as_array().map_or(0, Vec::len);
+    let uses = [
+        (gpus.as_str(), offer.gpus.count),
+        ("GPUS_ALL_REGIONS", offer.gpus.count),
+        ("CPUS_ALL_REGIONS", offer.vcpus),
+        (if disk["diskType"] == "pd-balanced" { "SSD_TOTAL_GB" } else { "HDB_TOTAL_GB" }, gib),
+        ("IN_USE_ADDRESSES", addresses as u32),
+        ("INSTANCES", 1),
+    ];
+    let uses = uses.into_iter().map(|(name, amount)| (name.to_owned(), amount));
+    uses.chain(cpus.map(|name| (name, offer.vcpus))).filter(|(_, amount)| *amount > 0).collect()
+}
+
+fn check_quotas(quotas: &[Quota], launches: &[Launch]) -> Vec<Finding> {
     let find = |name: &str| {
         quotas.iter().find(|it| it.metric.as_ref().is_some_and(|metric| metric.to_string() == name))
     };
     let mut needs: BTreeMap<String, u32> = BTreeMap::new();
     for Launch { offer, count, .. } in launches {
-        let gpus = format!("NVIDIA_{}_GPUS", offer.gpus.model.replace('-', "_"));
-        for (name, each) in
-            [("GPUS_ALL_REGIONS", offer.gpus.count), (&gpus, offer.gpus.count), ("CPUS", offer.vcpus)]
-        {
-            // Spot counts against the usual quota until it has been given one of its own.
-            let own = format!("PREEMPTIBLE_{name}");
+        for (name, each) in uses_of(offer) {
+            // Spot counts against the usual quota until it has been given one of its own, which all families share.
+            let is_of_family = name.ends_with("_CPUS") || name == "CPUS_PER_VM_FAMILY";
+            let own = format!("PREEMPTIBLE_{}", if is_of_family { "CPUS" } else { &name });
             let has_own =
                 offer.market == Market::Spot && find(&own).is_some_and(|quota| quota.limit > Some(0.0));
-            *needs.entry(if has_own { own } else { name.to_owned() }).or_default() += count * each;
+            *needs.entry(if has_own { own } else { name }).or_default() += count * each;
         }
     }
-    let mut enough = Vec::new();
-    for (name, need) in needs.into_iter().filter(|(_, need)| *need > 0) {
-        let Some(quota) = find(&name) else { continue };
+    let (mut verdicts, mut unread) = (Vec::new(), Vec::new());
+    for (name, need) in needs {
+        let Some(quota) = find(&name) else {
+            // Only some projects have these two.
+            unread.extend((!name.ends_with("_ALL_REGIONS")).then(|| format!("{need} {name}")));
+            continue;
+        };
         let (limit, used) = (quota.limit.unwrap_or_default(), quota.usage.unwrap_or_default());
-        if limit >= 0.0 && used + f64::from(need) > limit {
-            return Err(Error::failed(format!(
+        verdicts.push(match limit < 0.0 || used + f64::from(need) <= limit {
+            true => Ok(format!("{need} of {limit} {name}")),
+            false => Err(Error::failed(format!(
                 "the quota {name} is {limit}, with {used} in use, and this needs {need}"
             ))
-            .hint("ask for more at https://console.cloud.google.com/iam-admin/quotas"));
-        }
-        enough.push(format!("{need} of {limit} {name}"));
+            .hint(MORE_QUOTA)),
+        });
     }
-    Ok(enough.join(", "))
+    let mut findings = vec![Finding::new("quota", error::all(verdicts).map(|enough| enough.join(", ")))];
+    if !unread.is_empty() {
+        let trouble = Error::failed(format!(
+            "not checked, since Compute Engine does not report them: {}",
+            unread.join(", ")
+        ));
+        findings.push(Finding::doubt(
+            "quota",
+            trouble.hint("see https://console.cloud.google.com/iam-admin/quotas"),
+        ));
+    }
+    findings
 }

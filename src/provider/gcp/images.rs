@@ -15,7 +15,17 @@ const ALIASES: [(&str, &str, &str, Option<&str>); 4] = [
 ];
 
 pub fn lacks_driver(name: &str) -> bool {
-    name != DEEP_LEARNING && ALIASES.iter().any(|alias| alias.0 == name)
+    name != DEEP_LEARNING && is_alias(name)
+}
+
+/// Deep Learning images with the driver 580 have NVIDIA's open modules.
+pub fn has_open_driver(path: &str) -> bool {
+    let branch = path.split_once("-nvidia-").and_then(|(_, rest)| rest.get(..3)?.parse::<u32>().ok());
+    path.starts_with("projects/deeplearning-platform-release/") && branch >= Some(580)
+}
+
+pub fn is_alias(name: &str) -> bool {
+    ALIASES.iter().any(|alias| alias.0 == name)
 }
 
 pub struct BootImage {

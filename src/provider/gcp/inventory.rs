@@ -8,13 +8,13 @@ use futures::{StreamExt, stream};
 use google_cloud_compute_v1::model::{Instance, InstancesSetLabelsRequest, operation};
 use tokio::time::Instant;
 
+use super::boot_keys::BootKeys;
 use super::calls::{CALLS_AT_ONCE, Tolerant, begin, change, pages, read, request_id};
 use super::{Gcp, REGION_LABEL, labels_of, last, with_label};
 use crate::error::{Error, Result};
+use crate::names;
 use crate::provider::labels::{self, Labels};
 use crate::provider::{Gallery, Market, Node, NodeState, Removal, Resource};
-use crate::ssh::HostKey;
-use crate::{names, ui};
 
 pub const FIREWALL_RULE: &str = "firewall rule";
 pub const INSTANCE_TEMPLATE: &str = "instance template";
@@ -32,7 +32,7 @@ pub struct Memory(Mutex<BTreeMap<String, Remembered>>);
 struct Remembered {
     node: Node,
     listed: Instant,
-    boot_key: Option<HostKey>,
+    boot_keys: BootKeys,
     doomed: Option<Instant>,
 }
 
@@ -44,6 +44,10 @@ impl Memory {
 
 pub fn instance_name(cluster: &str, number: u32, token: &str) -> String {
     format!("gc-{cluster}-{}-{}", names::node(number), &token[..8])
+}
+
+fn time(text: &Option<String>) -> Option<i64> {
+    Some(text.as_ref()?.parse::<jiff::Timestamp>().ok()?.as_second())
 }
 
 fn node(instance: &Instance) -> Node {
@@ -60,7 +64,6 @@ fn node(instance: &Instance) -> Node {
         "TERMINATED" | "STOPPED" | "SUSPENDED" => NodeState::Stopped,
         _ => NodeState::Pending,
     };
-    let time = |text: &Option<String>| Some(text.as_ref()?.parse::<jiff::Timestamp>().ok()?.as_second());
     let model = instance.scheduling.as_ref().and_then(|it| it.provisioning_model.as_ref()?.name());
     let market = if model == Some("SPOT") { Market::Spot } else { Market::OnDemand };
     let interface = instance.network_interfaces.first();
@@ -76,6 +79,9 @@ fn node(instance: &Instance) -> Node {
         reason: instance.status_message.clone(),
         // Google does not say who ended an instance, but it takes only spot ones by itself.
         ended_on_request: market != Market::Spot && !matches!(state, NodeState::Pending | NodeState::Running),
+        restarts_itself: false,
+        remedy: None,
+        spot_request: None,
         launched: time(&instance.last_start_timestamp).or(time(&instance.creation_timestamp)),
         ended: time(&instance.last_stop_timestamp).filter(|_| is_off),
         public_ip,
@@ -108,25 +114,28 @@ impl Gcp {
             let in_region = page.items.iter().filter(|(scope, _)| self.is_in_region(scope));
             nodes.extend(in_region.flat_map(|(_, list)| &list.instances).map(node));
         }
-        let asks: Vec<_> = nodes.iter().map(|node| self.boot_key(node)).collect();
+        let known =
+            |node: &Node| self.memory.lock().get(&node.id).map(|it| it.boot_keys.clone()).unwrap_or_default();
+        let asks: Vec<_> = nodes.iter().map(|node| self.boot_keys(node, known(node))).collect();
         let keys: Vec<_> = stream::iter(asks).buffered(CALLS_AT_ONCE).collect().await;
 
         let mut memory = self.memory.lock();
-        for (node, boot_key) in nodes.iter_mut().zip(keys) {
+        for (node, boot_keys) in nodes.iter_mut().zip(keys) {
             let doomed =
                 memory.get(&node.id).and_then(|it| it.doomed).filter(|when| when.elapsed() < DELETION);
             if doomed.is_some() {
                 node.state = NodeState::Ending;
             }
-            match boot_key {
-                Some(key) => node.labels = node.labels.clone().with(labels::BOOT_KEY, key.to_label()),
-                // Until its key is known, a new node is not to be dialled.
-                None if !node.was_checked() => node.ssh = None,
-                None => {}
+            for (index, key) in boot_keys.keys.iter().enumerate() {
+                node.labels.0.insert(format!("{}-{index}", labels::BOOT_KEY), key.to_label());
+            }
+            // Until its key is known, a new node is not to be dialled.
+            if boot_keys.keys.is_empty() && !node.was_checked() {
+                node.ssh = None;
             }
             memory.insert(
                 node.id.clone(),
-                Remembered { node: node.clone(), listed: Instant::now(), boot_key, doomed },
+                Remembered { node: node.clone(), listed: Instant::now(), boot_keys, doomed },
             );
         }
         let is_gone =
@@ -142,25 +151,6 @@ impl Gcp {
         });
         nodes.extend(gone);
         Ok(nodes)
-    }
-
-    /// The key that the image made at its first boot, which its guest agent hands to Google.
-    async fn boot_key(&self, node: &Node) -> Option<HostKey> {
-        let known = self.memory.lock().get(&node.id).and_then(|it| it.boot_key);
-        if known.is_some() || node.was_checked() || node.state != NodeState::Running {
-            return known;
-        }
-        let request = self.session.instances().await.ok()?.get_guest_attributes().set_query_path("hostkeys/");
-        let request = request.set_project(&self.project).set_zone(&node.zone).set_instance(&node.id);
-        let reply =
-            read!("compute.instances.getGuestAttributes", request).unless(404).inspect_err(|failure| {
-                ui::warn_once(
-                    "guest attributes",
-                    format!("the host key of {} cannot be read: {}", node.name(), failure.message),
-                );
-            });
-        let entries = reply.ok()??.query_value?.items;
-        HostKey::from_base64(&entries.into_iter().find(|it| it.key.as_deref() == Some("ssh-ed25519"))?.value?)
     }
 
     pub(super) async fn label_node(&self, node: &Node, labels: &Labels) -> Result<()> {
@@ -188,27 +178,34 @@ impl Gcp {
         Ok(())
     }
 
+    /// For what is global to the project.
+    fn is_of(&self, resource: &Resource, cluster: Option<&str>) -> bool {
+        resource.labels.get(REGION_LABEL) == Some(&self.place.region)
+            && cluster.is_none_or(|name| resource.labels.get(labels::CLUSTER) == Some(name))
+    }
+
+    /// Each with the time at which it was made.
+    pub(super) async fn templates(&self, cluster: Option<&str>) -> Result<Vec<(Resource, i64)>> {
+        let request = self.session.instance_templates().await?.list().set_project(&self.project);
+        let pages = pages!("compute.instanceTemplates.list", request.set_filter("name eq gc-.*"));
+        let templates = pages.into_iter().flat_map(|page| page.items).map(|template| {
+            let labels = labels_of(&template.properties.unwrap_or_default().labels);
+            let made = time(&template.creation_timestamp).unwrap_or_default();
+            (Resource::new(INSTANCE_TEMPLATE, &template.name.unwrap_or_default(), labels), made)
+        });
+        Ok(templates.filter(|(template, _)| self.is_of(template, cluster)).collect())
+    }
+
     pub(super) async fn other_resources(&self, cluster: Option<&str>) -> Result<Vec<Resource>> {
-        let templates = async {
-            let request = self.session.instance_templates().await?.list().set_project(&self.project);
-            Ok::<_, Error>(pages!("compute.instanceTemplates.list", request.set_filter("name eq gc-.*")))
-        };
         let (templates, rules, disks, images) = tokio::try_join!(
-            templates,
+            self.templates(cluster),
             self.rules(cluster),
             self.disks(with_label(labels::CLUSTER, cluster)),
             self.images(Some(labels::CLUSTER))
         )?;
-        let mut found = Vec::new();
-        for template in templates.into_iter().flat_map(|page| page.items) {
-            let labels = labels_of(&template.properties.unwrap_or_default().labels);
-            found.push(Resource::new(INSTANCE_TEMPLATE, &template.name.unwrap_or_default(), labels));
-        }
-        found.extend(images.into_iter().map(|image| Resource::new(ROUGH_IMAGE, &image.id, image.labels)));
-        found.retain(|it| {
-            it.labels.get(REGION_LABEL) == Some(&self.place.region)
-                && cluster.is_none_or(|name| it.labels.get(labels::CLUSTER) == Some(name))
-        });
+        let mut found = Vec::from_iter(templates.into_iter().map(|(template, _)| template));
+        let images = images.into_iter().map(|image| Resource::new(ROUGH_IMAGE, &image.id, image.labels));
+        found.extend(images.filter(|image| self.is_of(image, cluster)));
         found.extend(rules.iter().map(|rule| rule.resource()));
         for disk in disks.into_iter().filter(|disk| disk.state != "deleting") {
             let removal = format!(
@@ -229,21 +226,26 @@ impl Gcp {
             ROUGH_IMAGE => self.delete_image(id, true).await?,
             DISK => self.delete_disk(id, zone).await?,
             // The template is the only sign of a killed start's launch, whose nodes are yet to appear.
-            _ if self.is_launching(zone, resource.labels.get(labels::LAUNCH).unwrap_or_default()).await? => {
-                return Ok(Removal::InUse);
-            }
+            _ if self.is_launch_done(resource).await? == Some(false) => return Ok(Removal::InUse),
             _ => self.delete_template(id).await?,
         }
         Ok(Removal::Done)
     }
 
-    async fn is_launching(&self, zone: &str, token: &str) -> Result<bool> {
+    /// None if Google knows of no launch from this template.
+    pub(super) async fn is_launch_done(&self, template: &Resource) -> Result<Option<bool>> {
+        let [zone, token] =
+            [ZONE_LABEL, labels::LAUNCH].map(|key| template.labels.get(key).unwrap_or_default());
         let request = self.session.zone_operations().await?.list().set_project(&self.project).set_zone(zone);
         let pages = pages!(
             "compute.zoneOperations.list",
             request.set_filter(format!("clientOperationId = \"{}\"", request_id(token)))
         );
-        Ok(pages.iter().flat_map(|page| &page.items).any(|it| it.status != Some(operation::Status::Done)))
+        Ok(pages
+            .iter()
+            .flat_map(|page| &page.items)
+            .map(|it| it.status == Some(operation::Status::Done))
+            .min())
     }
 
     pub(super) async fn delete_template(&self, name: &str) -> Result<()> {

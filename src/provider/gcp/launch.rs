@@ -8,7 +8,7 @@ use google_cloud_compute_v1::model::{
 use serde_json::{Value, json};
 
 use super::REGION_LABEL;
-use super::calls::{Failure, Tolerant, change};
+use super::calls::{Failure, MORE_QUOTA, Tolerant, change};
 use super::firewall::{Kind, Rule, network_tag};
 use super::inventory::{INSTANCE_TEMPLATE, ZONE_LABEL, instance_name};
 use super::survey::GcpSite;
@@ -66,7 +66,7 @@ impl Site for GcpSite {
         let (gcp, cluster) = (&self.gcp, launch.labels.get(labels::CLUSTER).unwrap_or_default());
         let (name, labels) = (format!("gc-{cluster}-{}", &launch.token[..8]), self.node_labels(launch));
         let boot = vec![
-            ("startup-script", launch.boot.script(&launch.token)?),
+            ("startup-script", launch.boot.script(&launch.token, self.addresses)?),
             ("user-data", launch.boot.cloud_settings()),
         ];
         let properties =
@@ -76,6 +76,9 @@ impl Site for GcpSite {
             .set_properties(properties.context("a saved launch is damaged")?);
         let request =
             gcp.session.instance_templates().await?.insert().set_project(&gcp.project).set_body(template);
+        if let Err(error) = self.delete_spent_templates(launch).await {
+            ui::verbose(error.message);
+        }
         self.made.add(Resource::new(INSTANCE_TEMPLATE, &name, labels));
         change!(gcp, "compute.instanceTemplates.create", request).unless(409).map_err(Error::from)?;
 
@@ -111,8 +114,17 @@ impl Site for GcpSite {
         // An operation that reports errors may still have made enough nodes.
         let mut nodes = gcp.nodes(Some(cluster)).await.map_err(LaunchError::Unsure)?;
         nodes.retain(|node| node.label(labels::LAUNCH) == launch.token && node.is_alive());
+        if outcome.as_ref().is_err_and(was_preempted) {
+            // A spot master is left stopped.
+            let is_off = |node: &mut Node| matches!(node.state, NodeState::Stopping | NodeState::Stopped);
+            gcp.terminate(&Vec::from_iter(nodes.extract_if(.., is_off)))
+                .await
+                .map_err(LaunchError::Unsure)?;
+        }
         let refusal = match outcome {
-            Err(failure) if failure.is_unsure => return Err(LaunchError::Unsure(failure.into())),
+            Err(failure) if failure.is_unsure && !failure.is_stockout() => {
+                return Err(LaunchError::Unsure(failure.into()));
+            }
             _ if !nodes.is_empty() => {
                 ui::status(format!(
                     "  from https://console.cloud.google.com/compute/instanceTemplates/details/{name}?project={}",
@@ -131,6 +143,26 @@ impl Site for GcpSite {
 }
 
 impl GcpSite {
+    /// A project may have only a hundred or so, and healing makes one for each replacement. Those of this run's
+    /// other nodes stay, since it has printed their links.
+    async fn delete_spent_templates(&self, launch: &Launch) -> Result<()> {
+        let (first, mine) = (launch.first.to_string(), &launch.labels);
+        for (template, made) in self.gcp.templates(mine.get(labels::CLUSTER)).await? {
+            let is_same = |key| template.labels.get(key) == mine.get(key);
+            if is_same(labels::LAUNCH)
+                || (is_same(labels::RUN) && template.labels.get(labels::FIRST_NODE) != Some(&first))
+            {
+                continue;
+            }
+            // Without an operation, its launch is yet to be sent, or so old that Google has forgotten it.
+            if self.gcp.is_launch_done(&template).await?.unwrap_or(self.gcp.now() - made > 600) {
+                self.gcp.delete_template(&template.id).await?;
+                self.made.forget(&template.id);
+            }
+        }
+        Ok(())
+    }
+
     fn node_labels(&self, launch: &Launch) -> Labels {
         let Launch { offer, first, .. } = launch;
         let mut labels = launch.labels.clone().with(labels::FIRST_NODE, first);
@@ -149,6 +181,7 @@ impl GcpSite {
             )
             .with(REGION_LABEL, &self.gcp.place.region)
             .with(ZONE_LABEL, &offer.zone)
+            .with(labels::ANNOUNCES, true)
     }
 
     fn properties(&self, offer: &Offer, labels: &Labels, boot: Vec<(&str, String)>) -> Value {
@@ -167,10 +200,21 @@ impl GcpSite {
     }
 }
 
+fn was_preempted(failure: &Failure) -> bool {
+    failure.message.contains("preemption") || failure.says("PREEMPTED")
+}
+
 /// A failed launch also says that too few nodes were made, so every code counts.
 fn classify(Launch { offer, count, .. }: &Launch, failure: Failure) -> LaunchError {
-    if failure.says("RESOURCE_POOL_EXHAUSTED") || failure.says("STOCKOUT") {
+    if failure.is_stockout() {
         return LaunchError::Refused("no capacity".into());
+    }
+    if was_preempted(&failure) {
+        return LaunchError::Refused("it was preempted while it was being made".into());
+    }
+    // A stockout can come with no cause, but so can a bad request, so the message is shown.
+    if failure.codes == ["VM_MIN_COUNT_NOT_REACHED"] {
+        return LaunchError::Refused(format!("too few nodes could be made ({})", failure.message));
     }
     if !failure.says("QUOTA_EXCEEDED") {
         return LaunchError::Fatal(failure.into());
@@ -183,6 +227,6 @@ fn classify(Launch { offer, count, .. }: &Launch, failure: Failure) -> LaunchErr
     LaunchError::Quota(
         Error::failed(format!("a quota is too low for {need}, as {} {}", offer.market, offer.instance_type))
             .detail(failure.message)
-            .hint("ask for more at https://console.cloud.google.com/iam-admin/quotas; a new project's GPUS_ALL_REGIONS is 0"),
+            .hint(format!("{MORE_QUOTA}; a new project's GPUS_ALL_REGIONS is 0")),
     )
 }

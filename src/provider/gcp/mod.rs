@@ -1,5 +1,6 @@
 //! Google Compute Engine.
 
+mod boot_keys;
 mod calls;
 mod catalog;
 mod diagnose;

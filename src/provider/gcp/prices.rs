@@ -19,6 +19,12 @@ const COMPUTE_ENGINE: &str = "services/6F81-5844-456A";
 /// The catalog has tens of thousands of entries, no filter, and changes at most daily.
 const KEPT_SECONDS: i64 = 6 * 3600;
 const LOCAL_SSD_GIB: f64 = 375.0;
+/// The GPUs whose products are not named after them.
+const ODD_GPU_NAMES: [(&str, &str); 3] = [
+    ("nvidia-rtx-pro-6000", "rtx 6000 96gb"),
+    ("nvidia-h100-mega-80gb", "nvidia h100 80gb plus gpu"),
+    ("nvidia-b200", "a4 nvidia b200 (1 gpu slice)"),
+];
 
 /// One region's. It is empty if the catalog cannot be read.
 #[derive(Default, Deserialize, Serialize)]
@@ -37,7 +43,8 @@ struct Line {
 
 fn line(sku: &Sku) -> Option<Line> {
     let is_spot = match sku.category.as_ref()?.usage_type.as_str() {
-        "OnDemand" => false,
+        // The B200's spot price is filed as on-demand.
+        "OnDemand" => sku.description.starts_with("Spot Preemptible"),
         "Preemptible" => true,
         _ => return None,
     };
@@ -71,7 +78,7 @@ impl PriceList {
     pub fn of(&self, machine: &Machine, market: Market) -> Option<f64> {
         let is_spot = market == Market::Spot;
         let family = match machine.family() {
-            _ if machine.is_shared => return None,
+            _ if machine.is_shared || machine.is_fractional() => return None,
             "a3" if machine.name.starts_with("a3-mega") => "a3plus",
             "a3" if machine.name.starts_with("a3-ultra") => "a3ultra",
             "c2" => "compute optimized",
@@ -96,8 +103,11 @@ impl PriceList {
                         .map(str::to_owned)
                         .collect()
                 };
-                self.find(is_spot, |product| product.ends_with(" gpu") && words(product) == words(name))?
-                    * f64::from(*count)
+                let is_it = |product: &str| {
+                    ODD_GPU_NAMES.contains(&(name, product))
+                        || (product.ends_with(" gpu") && words(product) == words(name))
+                };
+                self.find(is_spot, is_it)? * f64::from(*count)
             }
             None => 0.0,
         };
@@ -109,6 +119,10 @@ impl PriceList {
                     * f64::from(count)
             }
         };
+        // Its GPUs' price covers cores and memory.
+        if family == "a4" {
+            return Some(gpus + ssds);
+        }
         Some(part("core")? * f64::from(machine.vcpus) + part("ram")? * machine.memory_gib + gpus + ssds)
     }
 
@@ -129,7 +143,7 @@ impl Gcp {
     pub(super) async fn price_list(&self) -> &PriceList {
         let load = async || {
             let (path, now) = (
-                state::cache_file(&format!("prices-{}.json", self.place.region)),
+                state::cache_file(&format!("prices-2-{}.json", self.place.region)),
                 jiff::Timestamp::now().as_second(),
             );
             let kept = path
@@ -181,7 +195,7 @@ impl Gcp {
             quotes.extend(machine.zones.iter().map(|zone| Quote {
                 instance_type: machine.name.clone(),
                 gpus: machine.gpu_set(),
-                is_fractional: false,
+                is_fractional: machine.is_fractional(),
                 zone: zone.clone(),
                 changes: vec![Change { second: 0, price }],
                 on_demand: list.of(&machine, Market::OnDemand),

@@ -11,8 +11,8 @@ use super::images::{self, BootImage};
 use super::prices::PriceList;
 use crate::config::values::MarketChoice;
 use crate::config::{Pool, Template};
-use crate::error::{Error, Result};
-use crate::provider::offers::{DEFAULT_DISK_GIB, Made, shortlist};
+use crate::error::{self, Error, Result};
+use crate::provider::offers::{DEFAULT_DISK_GIB, Made, Rank, by_market, check_open_driver};
 use crate::provider::{Market, Offer, Survey, caller};
 
 pub struct GcpSite {
@@ -20,6 +20,8 @@ pub struct GcpSite {
     pub template: Template,
     pub survey: Survey,
     pub network: String,
+    /// The subnetwork's.
+    pub addresses: IpNet,
     pub caller: Option<IpNet>,
     pub made: Made,
 }
@@ -33,9 +35,9 @@ impl GcpSite {
             caller::address_for(template),
             gcp.price_list()
         );
-        let (catalog, network, caller) = (catalog?, network?, caller?);
+        let (catalog, (network, addresses), caller) = (catalog?, network?, caller?);
         let pools = template.pools();
-        let types = choose_types(template, &pools, catalog, prices)?;
+        let types = choose_types(template, &pools, catalog)?;
         let is_arm = types[0][0].is_arm;
         let images =
             try_join_all(pools.iter().map(|pool| gcp.boot_image(&pool.machines.image.0, is_arm))).await?;
@@ -53,31 +55,48 @@ impl GcpSite {
                 ))
                 .hint(format!("set `disk` to at least \"{}GB\"", image.gib)));
             }
+            let tried = by_market(&pool.machines, types.clone(), |it, market| {
+                let rank = Rank { price: prices.of(it, market), vcpus: it.vcpus, name: it.name.clone() };
+                it.is_sold(market).then_some(rank)
+            });
+            if tried.is_empty() {
+                return Err(not_on_demand(template, pool, types));
+            }
+            for (machine, _) in &tried {
+                error::all([check_cores(machine), check_driver(machine, name, image)])?;
+                if pool.machines.market == MarketChoice::SpotFirst && !machine.is_sold(Market::OnDemand) {
+                    survey.notes.push(format!(
+                        "Google sells {} only as spot, so it has no on-demand fallback.",
+                        machine.name
+                    ));
+                }
+            }
             let order = Order { template, pool, image, disk_gib, subnet: &subnet, prices };
-            survey.offers.push(
-                types.iter().enumerate().flat_map(|(index, machine)| order.offers(machine, index)).collect(),
-            );
+            let offers = tried
+                .iter()
+                .enumerate()
+                .flat_map(|(index, (machine, markets))| order.offers(machine, markets, index));
+            survey.offers.push(offers.collect());
             survey.images.push(image.path.clone());
             if images::lacks_driver(name) && types.iter().any(|machine| machine.gpus.is_some()) {
                 survey.images_without_driver.insert(name.clone());
             }
-            survey.notes.extend(types.iter().filter_map(too_many_cores));
         }
         if template.size > 1 {
             survey.notes.push("A worker that powers itself off keeps its disk, which bills until you run `stop`, `start` or `terminate`.".into());
         }
         survey.notes.push(caller::describe(&template.ssh_from, caller));
         let (gcp, template) = (gcp.clone(), template.clone());
-        Ok(Self { gcp, template, survey, network, caller, made: Made::default() })
+        Ok(Self { gcp, template, survey, network, addresses, caller, made: Made::default() })
     }
 }
 
 impl Gcp {
-    async fn network_of(&self, subnet: &str) -> Result<String> {
+    async fn network_of(&self, subnet: &str) -> Result<(String, IpNet)> {
         let request =
             self.session.subnetworks().await?.get().set_project(&self.project).set_region(&self.place.region);
         let found = read!("compute.subnetworks.get", request.set_subnetwork(subnet)).unless(404)?;
-        found.and_then(|it| it.network).ok_or_else(|| {
+        found.and_then(|it| Some((it.network?, it.ip_cidr_range?.parse().ok()?))).ok_or_else(|| {
             Error::usage(format!("{} has no subnetwork called {subnet}", self.place))
                 .hint("set `subnet` to one that `gcloud compute networks subnets list` shows in this region")
         })
@@ -85,12 +104,7 @@ impl Gcp {
 }
 
 /// For each pool, at least one type; all of one architecture.
-fn choose_types(
-    template: &Template,
-    pools: &[Pool],
-    catalog: &Catalog,
-    prices: &PriceList,
-) -> Result<Vec<Vec<Machine>>> {
+fn choose_types(template: &Template, pools: &[Pool], catalog: &Catalog) -> Result<Vec<Vec<Machine>>> {
     let zone = template.zone.as_ref().map(|zone| &zone.0);
     if let Some(zone) = zone.filter(|zone| !catalog.zones.contains(zone)) {
         return Err(Error::usage(format!("this region has no zone {zone}")).suggest(zone, &catalog.zones));
@@ -124,9 +138,6 @@ fn choose_types(
             return Err(Error::usage(format!("{zone} does not have {wanted}"))
                 .hint("remove `zone`, or choose another type"));
         }
-        if names.is_empty() {
-            shortlist(&mut types, |it| (prices.of(it, Market::OnDemand), it.vcpus, it.name.clone()));
-        }
         if let Some(odd) = types
             .iter()
             .find(|it| pool.is_master() && !template.volumes.is_empty() && !it.takes_persistent_disks())
@@ -142,19 +153,40 @@ fn choose_types(
     Ok(chosen)
 }
 
-/// The API does not tell this limit, so only Google can refuse.
-fn too_many_cores(machine: &Machine) -> Option<String> {
+/// Google documents this limit, but its API does not tell it.
+fn check_cores(machine: &Machine) -> Result<()> {
     let gpus = machine.gpu_set();
     let most = match gpus.model.as_str() {
         "V100" => 12 * gpus.count,
-        "P100" if gpus.count < 4 => 16 * gpus.count,
         "P4" => 24 * gpus.count,
         "T4" if gpus.count < 4 => 48,
-        _ => return None,
+        _ => return Ok(()),
     };
-    (machine.vcpus > most).then(|| {
-        format!("Google documents at most {most} vCPUs beside {gpus}, so it may refuse {}.", machine.name)
-    })
+    if machine.vcpus <= most {
+        return Ok(());
+    }
+    Err(Error::usage(format!(
+        "Google allows at most {most} vCPUs beside {gpus}, and {} has {}",
+        machine.name, machine.vcpus
+    ))
+    .hint("choose a smaller N1 type or more GPUs, or remove `instance_type`"))
+}
+
+fn check_driver(machine: &Machine, name: &str, image: &BootImage) -> Result<()> {
+    let has_open_driver = images::has_open_driver(&image.path);
+    if machine.is_fractional() && (has_open_driver || images::is_alias(name)) {
+        return Err(Error::usage(format!("{} has a part of a GPU, which needs NVIDIA's vGPU driver", machine.name))
+            .hint("choose a type with a whole GPU, such as g4-standard-48, or an `image` of your own that has that driver"));
+    }
+    if has_open_driver { check_open_driver(&machine.name, &machine.gpu_set(), name) } else { Ok(()) }
+}
+
+fn not_on_demand(template: &Template, pool: &Pool, types: &[Machine]) -> Error {
+    let names = Vec::from_iter(types.iter().map(|machine| machine.name.as_str())).join(", ");
+    let table = if pool.is_master() && template.size > 1 { " in the template's [master] table" } else { "" };
+    Error::usage(format!("Google does not sell {names} on demand")).hint(format!(
+        "set `market = \"spot\"`{table}, or choose a type that it does sell so, such as a3-highgpu-8g"
+    ))
 }
 
 struct Order<'a> {
@@ -167,13 +199,8 @@ struct Order<'a> {
 }
 
 impl Order<'_> {
-    fn offers(&self, machine: &Machine, index: usize) -> Vec<Offer> {
+    fn offers(&self, machine: &Machine, markets: &[Market], index: usize) -> Vec<Offer> {
         let (wanted, extras) = (&self.pool.machines, self.prices.extras());
-        let markets: &[Market] = match wanted.market {
-            MarketChoice::Spot => &[Market::Spot],
-            MarketChoice::OnDemand => &[Market::OnDemand],
-            MarketChoice::SpotFirst => &[Market::Spot, Market::OnDemand],
-        };
         let address = if self.template.public_ip { extras.address } else { Some(0.0) };
         let offer = |market: Market, zone: &String| Offer {
             market,

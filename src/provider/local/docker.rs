@@ -92,6 +92,7 @@ impl Docker {
                 .hint("restart Docker")
         })?;
         let output = output.context(&what)?;
+        crate::state::trace::call(&format!("docker {}", self.verb), &output.status.to_string());
         let stdout = String::from_utf8_lossy(&output.stdout).trim().to_owned();
         let failure = (!output.status.success())
             .then(|| explain(what, &stdout, &String::from_utf8_lossy(&output.stderr)));

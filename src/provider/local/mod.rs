@@ -220,6 +220,9 @@ fn node(container: &Value) -> Node {
         reason: (state["Status"] == "exited")
             .then(|| format!("the container exited with status {}", state["ExitCode"])),
         ended_on_request: false,
+        restarts_itself: false,
+        remedy: None,
+        spot_request: None,
         launched: second(&state["StartedAt"]),
         ended: second(&state["FinishedAt"]).filter(|_| state["Status"] == "exited"),
         public_ip: None,
