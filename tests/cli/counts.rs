@@ -15,11 +15,11 @@ fn logins(bed: &Bed) -> Vec<u64> {
 }
 
 #[test]
-fn the_launch_request_follows_five_round_trips() {
+fn the_launch_request_follows_four_round_trips() {
     for keys in ["plugins = ['mpi']\nbudget = 5.0", "image = 'ami-0000000000000a001'"] {
         let bed = bare(&format!("[cluster.lab]\nsize = 2\ngpus = 'L4:1'\n{keys}"));
         let rounds = bed.rounds("start lab", "RunInstances");
-        assert_eq!(rounds.iter().position(|round| round == &["RunInstances"]), Some(5), "{rounds:?}");
+        assert_eq!(rounds.iter().position(|round| round == &["RunInstances"]), Some(4), "{rounds:?}");
     }
 }
 

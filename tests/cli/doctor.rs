@@ -104,3 +104,29 @@ fn a_templates_own_policy_is_enough_for_its_whole_life_and_no_more() {
     bed.assert_clean();
     bed.fails("iam-policy --local", 2, &["needs no policy"]);
 }
+
+#[test]
+fn the_widest_policies_fit_iam_and_use_only_words_that_it_knows() {
+    let keys = "efa = true\nheal = true\nvolumes = ['data']\nbuckets = [{ url = 's3://data/set', access = 'write' }]";
+    let bed = Bed::new(&format!("{PAIR}{keys}\n[volume.data]\nsize = '1GB'\nmount = '/data'"));
+    let regions = "--region us-east-1,us-west-2,eu-west-1,ap-northeast-1";
+    for flags in ["", "--region ap-southeast-2", regions, "--images", "--role master", "--role worker"] {
+        let policy = bed.json(&format!("iam-policy {flags}"));
+        assert_eq!(bed.ask("unknown_words", json!({ "document": policy })), json!([]), "{flags}");
+        bed.enforce(policy);
+    }
+    let misspelt = json!({ "Statement": [{ "Action": ["ec2:RunInstance", "ec2:StopInstances"], "Resource": ["arn:aws:ec2:*:*:vpc/*"] }] });
+    assert_eq!(
+        bed.ask("unknown_words", json!({ "document": misspelt })),
+        json!(["ec2:RunInstance", "arn:aws:ec2:*:*:vpc/*"])
+    );
+    let many = Vec::from_iter((1..30).map(|number| format!("ap-southeast-{number}"))).join(",");
+    bed.fails(&format!("iam-policy --region {many}"), 2, &["IAM takes 6144", "with --region"]);
+
+    bed.config(PAIR);
+    bed.enforce(bed.json("iam-policy --region us-east-1,eu-west-1"));
+    bed.fails("start lab -s 1 --region us-west-2", 1, &["may not call"]);
+    bed.ok("start lab -s 1");
+    bed.ok("terminate -y");
+    bed.assert_clean();
+}

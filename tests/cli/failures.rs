@@ -100,6 +100,7 @@ fn a_node_that_dies_while_pending_gives_its_reason() {
 #[test]
 fn a_kernel_without_nfs_says_how_to_do_without() {
     let bed = Bed::new(&PAIR.replace("share_home = false", ""));
+    bed.fault("boot-script", json!({ "script": "rm /usr/sbin/{exportfs,mount.nfs4}" }));
     bed.fails("start lab", 1, &["failed at \"NFS\"", "share_home = false and no volumes needs no NFS"]);
     bed.assert_clean();
 }

@@ -26,7 +26,7 @@ fn tag(bed: &Bed, id: &str, tags: &Value) {
 /// The stored files have no keys, so a live cluster lends them its own.
 #[test]
 fn a_cluster_of_format_1_is_listed_billed_and_grown() {
-    let bed = Bed::sharing(&format!(
+    let bed = Bed::new(&format!(
         "{PAIR}user = 'trainer'\nmaster.instance_type = 'm5.large'\nvolumes = ['data']
         [volume.data]\nsize = '1GB'\nmount = '/data'"
     ));

@@ -22,9 +22,9 @@ fn rules(bed: &Bed) -> Vec<String> {
 }
 
 #[test]
-fn spot_v100s_on_n1_with_a_deep_learning_image_and_a_service_account_run_mpi() {
+fn spot_t4s_on_n1_with_a_deep_learning_image_and_a_service_account_run_mpi() {
     let bed = Bed::on_gcp(
-        "[cluster.lab]\nsize = 3\ninstance_type = 'n1-standard-32'\ngpus = 'V100:1'\nmarket = 'spot'\ndisk = '50GB'
+        "[cluster.lab]\nsize = 3\ninstance_type = 'n1-standard-32'\ngpus = 'T4:1'\nmarket = 'spot'\ndisk = '50GB'
         image = 'deeplearning-platform-release/common-cu129-ubuntu-2204-nvidia-580'\nplugins = ['mpi']\nshare_home = false
         service_account = 'trainer@research.iam.gserviceaccount.com'\nscopes = ['devstorage.read_only']
         tags = { team = 'vision' }\nports = [{ port = 8888 }]",
@@ -32,11 +32,14 @@ fn spot_v100s_on_n1_with_a_deep_learning_image_and_a_service_account_run_mpi() {
     let plan = bed.json("start lab --dry-run");
     bed.assert_untouched();
     let (workers, shown) = (&plan["launches"][0], &plan["launches"][0]["instance_template"]);
-    assert_near(&workers["price"], (32.0 * 0.032 + 120.0 * 0.004 + 2.4) / 4.0);
-    assert_eq!(column(&workers["ladder"], "zone"), json!(["us-central1-a"]));
+    assert_near(&workers["price"], (32.0 * 0.032 + 120.0 * 0.004 + 0.36) / 4.0);
+    assert_eq!(
+        column(&workers["ladder"], "zone"),
+        json!(["us-central1-a", "us-central1-b", "us-central1-c"])
+    );
     assert_eq!(
         shown["guestAccelerators"],
-        json!([{ "acceleratorType": "nvidia-tesla-v100", "acceleratorCount": 1 }])
+        json!([{ "acceleratorType": "nvidia-tesla-t4", "acceleratorCount": 1 }])
     );
     let spot = json!({ "provisioningModel": "SPOT", "onHostMaintenance": "TERMINATE", "automaticRestart": false, "instanceTerminationAction": "DELETE" });
     assert_eq!(shown["scheduling"], spot);
@@ -46,7 +49,7 @@ fn spot_v100s_on_n1_with_a_deep_learning_image_and_a_service_account_run_mpi() {
         json!([{ "email": "trainer@research.iam.gserviceaccount.com", "scopes": scopes }])
     );
 
-    let start = bed.ok("start lab").says(&["at most 12 vCPUs beside 1 x V100"]);
+    let start = bed.ok("start lab");
     let templates = bed.ask("gce", json!({ "kind": "instanceTemplates" }));
     let (name, sent) = (templates[0]["name"].as_str().unwrap(), &templates[0]["properties"]);
     start.says(&[&format!("instanceTemplates/details/{name}?project=research")]);
@@ -61,12 +64,8 @@ fn spot_v100s_on_n1_with_a_deep_learning_image_and_a_service_account_run_mpi() {
     assert!(!sent.to_string().contains("PRIVATE KEY"));
     assert_eq!(sorted_lines(&bed.on_master("mpirun hostname")), ["node001", "node002"]);
     let items = bed.json("cost")["items"].take();
-    let worker = items
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|it| it["detail"] == "spot n1-standard-32 with V100:1")
-        .unwrap();
+    let worker =
+        items.as_array().unwrap().iter().find(|it| it["detail"] == "spot n1-standard-32 with T4:1").unwrap();
     assert_eq!(worker["hourly"], workers["price"]);
 
     let open_to = |address: &str| {
@@ -267,7 +266,7 @@ fn prices_come_from_the_catalog_and_doctor_reads_the_quotas() {
     bed.ok("doctor").prints(&[
         "tester in Google Cloud us-central1 (project research)",
         "2 of 8 PREEMPTIBLE_NVIDIA_L4_GPUS",
-        "10 of 200 CPUS",
+        "2 of 200 CPUS",
     ]);
     bed.fault("quota", json!({}));
     bed.fault("os-login", json!({}));

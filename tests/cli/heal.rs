@@ -184,7 +184,7 @@ const TASK: &str = "hostname >ran.$$.$HOSTNAME; until [ -e go ]; do sleep 1; don
 #[test]
 #[ignore = "slow: installs Slurm on each new node"]
 fn a_slurm_queue_grows_the_cluster_and_an_empty_one_shrinks_it_to_no_workers() {
-    let bed = Bed::sharing("[cluster.lab]\nsize = 2\ngpus = 'L4:1'\nplugins = ['slurm']");
+    let bed = Bed::new("[cluster.lab]\nsize = 2\ngpus = 'L4:1'\nplugins = ['slurm']");
     let watch = "watch --max-nodes 3 --interval 1s --grow-after 1s --shrink-after 5s";
     grows_and_shrinks(
         &bed,
@@ -197,7 +197,7 @@ fn a_slurm_queue_grows_the_cluster_and_an_empty_one_shrinks_it_to_no_workers() {
 #[test]
 #[ignore = "slow: a second scheduler"]
 fn loadbalance_does_the_same_for_grid_engine() {
-    let bed = Bed::sharing("[cluster.lab]\nsize = 2\ngpus = 'L4:1'\nplugins = ['sge']");
+    let bed = Bed::new("[cluster.lab]\nsize = 2\ngpus = 'L4:1'\nplugins = ['sge']");
     let watch = "bal -m 3 -n 1 -i 1 -w 1 -s 10 -a 1 -D stats.csv";
     grows_and_shrinks(&bed, watch, &format!("qsub -cwd -t 1-3 -l gpu=1 <<<'{TASK}'"), "wc -l <ended");
     assert_has(&bed.read("stats.csv"), &["time,nodes,busy_nodes,nodes_wanted\n", ",1,0,3\n"]);

@@ -89,3 +89,44 @@ fn health_shows_readings_and_exits_1_on_each_kind_of_fault() {
     watch.wait().exits(130);
     bed.fails("health", 1, &["lab is degraded", "gcluster start lab"]);
 }
+
+#[test]
+fn the_gate_opens_each_gpu_through_libcuda() {
+    let bed = Bed::new(&PAIR.replace("g6.xlarge", "g6.12xlarge"));
+    bed.at_boot(1, "echo cuInit=802 >/run/cuda-errors");
+    bed.ok("start lab")
+        .says(&["cuInit failed with error 802 CUDA_ERROR_SYSTEM_NOT_READY: Fabric Manager", "replacing it"]);
+    let worker = bed.id_of("node001");
+    let opened = || bed.on(&worker, "xargs </run/cuda-opened; : >/run/cuda-opened");
+    assert_eq!(opened(), "0 1 2 3\n");
+    for (error, fault) in [
+        ("cuInit=803", "libcuda and the loaded driver are of different versions"),
+        (
+            "cuDevicePrimaryCtxRetain=214",
+            "GPU 3: cuDevicePrimaryCtxRetain failed with error 214 CUDA_ERROR_ECC_UNCORRECTABLE",
+        ),
+        ("cuMemAlloc_v2=2", "GPU 3: cuMemAlloc_v2 failed with error 2 CUDA_ERROR_OUT_OF_MEMORY"),
+        ("cuMemcpyDtoH_v2=719", "GPU 3: cuMemcpyDtoH_v2 failed with error 719"),
+        ("flip-bits=1", "GPU 3: its memory does not hold what was written"),
+    ] {
+        bed.on(&worker, &format!("echo {error} >/run/cuda-errors"));
+        bed.fails("health", 1, &["lab has 1 fault", fault]);
+    }
+
+    // A GPU with a job is left to it, and what repeats starts no CUDA.
+    bed.on(&worker, "echo memory.used=20114 >/run/gpu-readings; : >/run/cuda-opened");
+    bed.ok("health");
+    assert_eq!(opened(), "0 1 2\n");
+    bed.shell("gcluster health --watch | head -1").exits(0);
+    assert_eq!(opened(), "\n");
+    bed.on(&worker, "echo cuInit=100 >/run/cuda-errors; echo mig.mode.current=Enabled >/run/gpu-readings");
+    bed.ok("health");
+
+    // Fabric Manager takes a while after a boot.
+    let unit = "[Service]\nExecStart=sh -c \"sleep 8; rm /run/cuda-errors; sleep infinity\"\n[Install]\nWantedBy=multi-user.target";
+    let path = "/etc/systemd/system/nvidia-fabricmanager.service";
+    bed.on(&worker, &format!("rm /run/gpu-readings; echo cuInit=802 >/run/cuda-errors; echo '{unit}' >{path}; systemctl enable --now {path}"));
+    bed.ok("health");
+    bed.on(&worker, "rm /usr/lib/libcuda.so.1");
+    bed.fails("health", 1, &["CUDA cannot start: libcuda.so.1: cannot open shared object file"]);
+}

@@ -11,7 +11,7 @@ fn id_of(image: &Value) -> &str {
 #[test]
 #[ignore = "slow: installs Slurm"]
 fn an_image_has_none_of_its_sources_secrets_and_the_source_keeps_them_all() {
-    let bed = Bed::sharing(
+    let bed = Bed::new(
         "[cluster.lab]\nsize = 2\ngpus = 'L4:1'\nplugins = ['slurm']\nmax_lifetime = '9h'\nvolumes = ['data']
         [volume.data]\nsize = '1GB'\nmount = '/data'",
     );
@@ -120,7 +120,7 @@ fn the_same_works_on_docker() {
 #[test]
 #[ignore = "slow: real installs"]
 fn baked_schedulers_work_with_no_install() {
-    let bed = Bed::sharing("[cluster.lab]\nsize = 2\ngpus = 'L4:1'\nplugins = ['slurm', 'sge', 'mpi']");
+    let bed = Bed::new("[cluster.lab]\nsize = 2\ngpus = 'L4:1'\nplugins = ['slurm', 'sge', 'mpi']");
     bed.ok("bake");
     assert!(!bed.ok("start lab").stderr.contains(": install"));
     assert!(!bed.ok("addnode").stderr.contains(": install"));

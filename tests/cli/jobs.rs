@@ -21,7 +21,7 @@ fn await_file(bed: &Bed, pattern: &str) {
 
 #[test]
 fn jobs_are_run_followed_swept_and_cancelled() {
-    let bed = Bed::sharing(&format!("[cluster.lab]\nsize = 3\ngpus = 'L4:4'\n{QUICK_SLURM}"));
+    let bed = Bed::new(&format!("[cluster.lab]\nsize = 3\ngpus = 'L4:4'\n{QUICK_SLURM}"));
     bed.ok("start lab");
     bed.fails("run -- true", 1, &["has no Slurm", "gcluster runplugin slurm"]);
     bed.ok("runplugin slurm");
@@ -39,6 +39,9 @@ fn jobs_are_run_followed_swept_and_cancelled() {
     let variables = "echo $NODE_RANK $PET_NODE_RANK $PET_NNODES $PET_NPROC_PER_NODE $MASTER_ADDR $HOSTNAME";
     let run = bed.ok(&format!("run --nodes 2 --gpus 2 -- '{variables}'"));
     assert_eq!(sorted_lines(&run.stdout), ["0 0 2 2 node001 node001", "1 1 2 2 node001 node002"]);
+
+    assert_eq!(bed.ok("run -- printenv TORCH_ELASTIC_SHUTDOWN_TIMEOUT").stdout, "95\n");
+    assert_eq!(bed.on_master("srun printenv TORCH_ELASTIC_SHUTDOWN_TIMEOUT"), "Welcome95\n");
 
     // Each task waits for the others, so the search must be spread over all the GPUs.
     let task = "touch gpu.$HOSTNAME.$CUDA_VISIBLE_DEVICES; until [ $(ls gpu.* | wc -l) = 4 ]; do sleep 1; done; echo {lr} $seed";
@@ -97,7 +100,7 @@ fn jobs_are_run_followed_swept_and_cancelled() {
 #[ignore = "slow: installs Slurm"]
 fn a_spot_notice_drains_the_node_and_its_jobs_save_their_work_and_are_requeued() {
     let bed =
-        Bed::sharing(&format!("[cluster.lab]\nsize = 3\ngpus = 'L4:1'\nplugins = ['slurm']\n{QUICK_SLURM}"));
+        Bed::new(&format!("[cluster.lab]\nsize = 3\ngpus = 'L4:1'\nplugins = ['slurm']\n{QUICK_SLURM}"));
     bed.ok("start lab");
     bed.write("train.sh", TRAINER);
     bed.ok("put train.sh .");

@@ -99,6 +99,7 @@ fn ssh_from_decides_who_is_admitted() {
     // A group left behind by an earlier cluster loses its old rules.
     bed.ec2("terminate_instances", json!({ "InstanceIds": [bed.id_of("master")] }));
     bed.config(&format!("{PAIR}ssh_from = ['198.51.100.0/24']\npublic_ip = false"));
+    bed.serve("/address", "198.51.100.9");
     let cluster = bed.json("start lab -s 1");
     assert_eq!(bed.open_rules(), ["-1 all members", "tcp 22-22 198.51.100.0/24"]);
     assert_eq!(bed.calls("Get /address").len(), 1);

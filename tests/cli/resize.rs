@@ -95,7 +95,7 @@ fn a_new_node_that_fails_is_removed_and_a_budget_bounds_growth() {
 }
 
 fn shuffle(seed: u64) {
-    let bed = Bed::sharing("");
+    let bed = Bed::new("");
     let spark = crate::spark::serve(&bed);
     bed.config(&format!(
         "[cluster.lab]\nsize = 3\ngpus = 'L4:1'\nplugins = ['mpi', 'slurm', 'spark']\n{spark}"

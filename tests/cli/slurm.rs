@@ -63,6 +63,17 @@ fn slurm_24_11_works_on_debian_13() {
 }
 
 #[test]
+#[ignore = "slow: a second base image"]
+fn srun_starts_an_open_mpi_that_has_its_own_older_pmix() {
+    cached("openmpi");
+    let mut user = DockerUser::new(LAB);
+    user.set("GCLUSTER_BASE_IMAGE", "gcluster-test:own-pmix");
+    user.start();
+    assert_has(&user.on_master("mpirun --version"), &["4.1.6"]);
+    jobs_run(&user);
+}
+
+#[test]
 fn schedulers_are_refused_on_an_image_that_does_not_package_them() {
     let user = User::new();
     for plugin in ["slurm", "sge"] {

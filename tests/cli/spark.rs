@@ -71,3 +71,46 @@ fn tasks_get_gpus_on_both_workers_even_after_a_reboot() {
     bed.ok("terminate -y");
     bed.assert_clean();
 }
+
+#[test]
+#[ignore = "slow: installs Java and Spark"]
+fn the_default_spark_comes_from_the_python_package_index() {
+    let bed = Bed::new("[cluster.lab]\nsize = 1\ninstance_type = 'c5.large'\nplugins = ['spark']");
+    bed.serve("/index/pyspark/", "<a href='/pyspark-4.0.1.tar.gz'>pyspark-4.0.1.tar.gz</a>");
+    bed.ask("serve", json!({ "path": "/pyspark-4.0.1.tar.gz", "file": cached(ARCHIVE) }));
+    let index = bed.serve_folder("/index", &cached("index"));
+    bed.at_boot(
+        0,
+        &format!("printf '[global]\nindex-url = {index}\ntrusted-host = 192.0.2.1' >/etc/pip.conf"),
+    );
+    bed.ok("start lab");
+    assert_has(
+        &bed.log("lab@us-east-1", "master"),
+        &["downloading pip:pyspark==4.0.1", "tasks ran on master"],
+    );
+}
+
+#[test]
+fn any_other_version_or_address_of_spark_is_used_as_given() {
+    let bed = Bed::new("");
+    let example = std::fs::read_to_string(format!("{ROOT}/config.example.toml")).unwrap();
+    let mirror = format!("download_url = '{}/spark.tgz'", Bed::SERVER);
+    bed.serve("/spark.tgz", "");
+    for (options, first, checksum) in [
+        ("version = '4.0.1'", "pip:pyspark==4.0.1", CHECKSUM),
+        ("version = '3.5.6'", "https://dlcdn.apache.org/spark/spark-3.5.6/", "https://archive.apache.org/"),
+        (&mirror, Bed::SERVER, "https://archive.apache.org/"),
+    ] {
+        bed.config(&example.replace("version = \"4.0.1\"", options));
+        bed.fault("hold", json!({ "action": "CreateSecurityGroup" }));
+        let start = bed.spawn("start sparkcluster");
+        bed.await_hold();
+        let record = bed.read(".local/state/gcluster/clusters/sparkcluster@us-east-1/cluster.json");
+        let download =
+            serde_json::from_str::<Value>(&record).unwrap()["plugins"][0]["downloads"]["archive"].take();
+        let starts = |value: &Value, start: &str| value.as_str().unwrap().starts_with(start);
+        assert!(starts(&download["urls"][0], first) && starts(&download["checksum"], checksum), "{download}");
+        drop(start);
+        bed.release();
+    }
+}

@@ -76,7 +76,7 @@ fn every_command_alias_and_flag_works_or_says_what_replaces_it() {
 #[test]
 #[ignore = "slow: three clusters"]
 fn the_routine_from_starclusters_manual_runs_on_the_example_config() {
-    let bed = Bed::sharing(&std::fs::read_to_string(format!("{ROOT}/config.example.toml")).unwrap());
+    let bed = Bed::new(&std::fs::read_to_string(format!("{ROOT}/config.example.toml")).unwrap());
     bed.ok("createkey cuda -o .ssh/cuda.rsa");
     bed.ok("spothistory g6.xlarge");
     bed.ok("listpublic").prints(&["deep-learning", "ami-0000000000000a001", "ami-0000000000000a002"]);

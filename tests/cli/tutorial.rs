@@ -5,7 +5,7 @@ use crate::jobs::QUICK_SLURM;
 
 /// A user in the example's folder, whose PyTorch is the bed's build for CPUs.
 fn example() -> Bed {
-    let bed = Bed::sharing("");
+    let bed = Bed::new("");
     let (conda, index) =
         (bed.serve_folder("/conda", &cached("conda")), bed.serve_folder("/index", &cached("index")));
     bed.shell(&format!(
@@ -82,4 +82,26 @@ fn a_run_that_loses_a_worker_ends_with_the_same_weights_as_one_that_does_not() {
     assert!(matches!(begun[..], [0, 30..300]), "{log}");
     assert_ne!(bed.id_of("node002"), lost);
     assert_eq!(weights(&log), weights(&undisturbed));
+}
+
+const SLOW_SAVE: &str = "import pathlib, signal, sys, time
+def save(*_):
+    time.sleep(45)
+    pathlib.Path('/results/saved').touch()
+    sys.exit(1)
+signal.signal(signal.SIGTERM, save)
+print('training', flush=True)
+time.sleep(3600)";
+
+#[test]
+#[ignore = "slow: PyTorch"]
+fn torchrun_lets_a_slow_checkpoint_finish_after_a_spot_notice() {
+    let bed = example();
+    bed.write("pytorch/slow.py", SLOW_SAVE);
+    let gcluster = |line: &str| bed.shell(&format!("cd pytorch; gcluster {line}")).exits(0);
+    gcluster("start week -s 2");
+    gcluster("run --sync . --detach -- torchrun slow.py");
+    eventually("it trains", || bed.ok("logs").stdout.contains("training"));
+    gcluster("interrupt node001 --yes");
+    bed.on_master("test -e /results/saved");
 }

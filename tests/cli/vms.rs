@@ -92,3 +92,17 @@ fn nvme_volumes_are_told_apart_shared_by_nfs_and_back_after_a_reboot() {
     assert_eq!(bed.on_master(script), "rows\n42\next4\n");
     assert_has(&bed.on_master("df -BG --output=size ."), &[" 2G"]);
 }
+
+#[test]
+#[ignore = "slow: VMs under software emulation"]
+fn a_worker_that_writes_to_a_dead_masters_home_still_ends() {
+    let bed = Bed::with_vms(
+        "[cluster.lab]\nsize = 2\ninstance_type = 'm5.large'\nimage = 'debian-12'\nboot_timeout = '20m'\nabandon_after = '5m'",
+    );
+    bed.ok("start lab");
+    bed.ok(
+        "sshnode node001 -- 'nohup sh -c \"while date; do sleep 0.2; done >log\" &>/dev/null </dev/null &'",
+    );
+    bed.ec2("stop_instances", json!({ "InstanceIds": [bed.id_of("master")] }));
+    eventually_within(9 * 60, "the worker has ended", || bed.running().is_empty());
+}

@@ -27,7 +27,7 @@ fn name_volume(bed: &Bed, id: &str, keys: &str) {
 
 #[test]
 fn files_outlive_the_cluster_byte_for_byte_and_the_next_one_finds_them() {
-    let bed = Bed::sharing(&format!("{PAIR}region = ['us-west-2', 'us-east-1']\n{DATA}"));
+    let bed = Bed::new(&format!("{PAIR}region = ['us-west-2', 'us-east-1']\n{DATA}"));
     assert_eq!(bed.json("show")["volumes"][0]["mount"], "/my data");
     bed.fault("no-capacity", json!({ "region": "us-west-2" }));
     bed.ok("start lab").says(&["a new volume of 1GB", "Made the volume data"]);

@@ -49,13 +49,6 @@ impl Bed {
         self.config(&format!("{templates}[gcp]\nproject = 'research'\nregion = 'us-central1'\n"));
     }
 
-    /// Its nodes have a stand-in for NFS that really shares.
-    pub fn sharing(config: &str) -> Self {
-        let bed = Self::new(config);
-        bed.fault("boot-script", json!({ "script": "/opt/bed/shared-folders", "lasting": true }));
-        bed
-    }
-
     /// Kills the command once its write number `index` has taken effect, before it hears so.
     /// Returns false if the command made no such write, and so ran to its end.
     pub fn kill_after_write(&self, line: &str, index: u32) -> bool {
@@ -149,18 +142,13 @@ impl Bed {
         let widest = "[cluster.any]\nsize = 2\ngpus = 'L4'\nefa = true\nsubnet = 'subnet-1'\ninstance_profile = 'trainer'";
         let with_roles = "[cluster.roles]\nsize = 2\ngpus = 'L4'\nheal = true\nvolumes = ['data']\n[volume.data]\nsize = '1GB'\nmount = '/data'";
         bed.write("widest.toml", format!("{widest}\n{with_roles}"));
-        let statements = |name| {
-            bed.json(&format!("iam-policy {name} --config widest.toml"))["Statement"]
-                .as_array()
-                .unwrap()
-                .clone()
-        };
-        bed.enforce(json!({ "Statement": (["any", "roles", "any --images"].map(statements).concat()) }));
+        let policy = |name| bed.json(&format!("iam-policy {name} --config widest.toml"));
+        bed.ask("attach", json!({ "documents": (["any", "roles", "any --images"].map(policy)) }));
         bed
     }
 
     pub fn enforce(&self, policy: Value) {
-        self.ask("policy", json!({ "document": policy }));
+        self.ask("attach", json!({ "documents": [policy] }));
     }
 
     /// Another machine of the same user: it has the login key, and no other file but the config.
