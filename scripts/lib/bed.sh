@@ -49,7 +49,8 @@ make_own_pmix_mpi() {
     rm -rf "$folder"
     MAMBA_ROOT_PREFIX=$folder/root micromamba create --yes --quiet --always-copy --prefix "$folder/openmpi" \
         --relocate-prefix /opt/amazon/openmpi --channel conda-forge "openmpi=$1=h*" >/dev/null
-    rm -rf "$folder/root"
+    # The InfiniBand component only complains of a library that nodes lack.
+    rm -rf "$folder/root" "$folder"/openmpi/lib/openmpi/mca_btl_openib.*
     sed -i 's/^compiler=.*/compiler=gcc/' "$folder/openmpi/share/openmpi/mpicc-wrapper-data.txt"
     printf 'FROM gcluster-test:debian-13\nCOPY openmpi /opt/amazon/openmpi\n' >"$folder/Dockerfile"
 }

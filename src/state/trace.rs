@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::error::Error;
 use crate::redact::Redactor;
@@ -20,8 +20,16 @@ struct Trace {
     text: String,
     /// Made at the first call, so that a command with nothing to tell leaves the last one's.
     file: Option<File>,
+    calls: Vec<Call>,
     /// A dry run writes nothing, unless it fails.
     is_dry_run: bool,
+}
+
+#[derive(Clone)]
+pub struct Call {
+    pub action: String,
+    /// The status, and then any error codes.
+    pub outcome: String,
 }
 
 #[derive(PartialEq)]
@@ -32,6 +40,10 @@ enum Line {
 }
 
 static TRACE: Mutex<Option<Trace>> = Mutex::new(None);
+
+fn current() -> MutexGuard<'static, Option<Trace>> {
+    TRACE.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 fn path(name: &str) -> Option<PathBuf> {
     Some(super::clusters().ok()?.with_file_name(name))
@@ -44,11 +56,11 @@ fn now() -> String {
 /// `command` is its name alone: arguments may hold secrets.
 pub fn begin(command: &str, is_dry_run: bool) {
     let text = format!("{} gcluster {command}\n", now());
-    *TRACE.lock().unwrap_or_else(PoisonError::into_inner) = Some(Trace { text, file: None, is_dry_run });
+    *current() = Some(Trace { text, file: None, calls: Vec::new(), is_dry_run });
 }
 
 fn append(kind: Line, line: &str) -> Option<()> {
-    let mut trace = TRACE.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut trace = current();
     let trace = trace.as_mut().filter(|trace| kind == Line::Error || trace.text.len() < LARGEST)?;
     let line = format!("{} {line}\n", now());
     trace.text += &line;
@@ -64,7 +76,11 @@ fn append(kind: Line, line: &str) -> Option<()> {
 }
 
 pub fn call(action: &str, outcome: &str) {
-    append(Line::Call, format!("{action} {outcome}").trim_end());
+    let outcome = outcome.trim_end();
+    append(Line::Call, &format!("{action} {outcome}"));
+    if let Some(trace) = current().as_mut().filter(|trace| trace.text.len() < LARGEST) {
+        trace.calls.push(Call { action: action.to_owned(), outcome: outcome.to_owned() });
+    }
 }
 
 pub fn warning(text: &str) {
@@ -75,14 +91,14 @@ pub fn error(error: &Error) {
     let hints = error.hints.iter().map(|hint| format!("hint: {hint}"));
     let lines = Vec::from_iter([error.message.clone()].into_iter().chain(error.details.clone()).chain(hints));
     append(Line::Error, &Redactor::default().apply(&format!("error: {}", lines.join("\n  "))));
-    if let Some((text, path)) = so_far().zip(path(LAST_FAILED)) {
-        let _ = super::replace_file(&path, text.as_bytes());
+    if let Some((trace, path)) = current().as_ref().zip(path(LAST_FAILED)) {
+        let _ = super::replace_file(&path, trace.text.as_bytes());
     }
 }
 
 /// This command's.
-pub fn so_far() -> Option<String> {
-    TRACE.lock().unwrap_or_else(PoisonError::into_inner).as_ref().map(|trace| trace.text.clone())
+pub fn calls() -> Vec<Call> {
+    current().as_ref().map(|trace| trace.calls.clone()).unwrap_or_default()
 }
 
 pub fn read(name: &str) -> Option<String> {

@@ -78,7 +78,7 @@ fn the_default_spark_comes_from_the_python_package_index() {
     let bed = Bed::new("[cluster.lab]\nsize = 1\ninstance_type = 'c5.large'\nplugins = ['spark']");
     bed.serve("/index/pyspark/", "<a href='/pyspark-4.0.1.tar.gz'>pyspark-4.0.1.tar.gz</a>");
     bed.ask("serve", json!({ "path": "/pyspark-4.0.1.tar.gz", "file": cached(ARCHIVE) }));
-    let index = bed.serve_folder("/index", &cached("index"));
+    let index = format!("{}/index", Bed::SERVER);
     bed.at_boot(
         0,
         &format!("printf '[global]\nindex-url = {index}\ntrusted-host = 192.0.2.1' >/etc/pip.conf"),

@@ -347,12 +347,11 @@ impl<'a> Trial<'a> {
     pub fn results(mut self, ended: Result<String>) -> (Vec<Finding>, Vec<(String, String)>) {
         self.findings.push(Finding::new("terminate", ended));
         if self.record.place.is_cloud() {
-            let calls = trace::so_far().unwrap_or_default();
+            let calls = trace::calls();
             let actions_with = |words: &[&str]| {
-                let lines = calls
-                    .lines()
-                    .filter(|line| line.starts_with('2') && words.iter().any(|word| line.ends_with(word)));
-                Vec::from_iter(lines.filter_map(|line| line.split(' ').nth(1)))
+                let found =
+                    calls.iter().filter(|call| call.outcome.split(' ').any(|word| words.contains(&word)));
+                Vec::from_iter(found.map(|call| call.action.as_str()))
             };
             let denied = BTreeSet::from_iter(actions_with(&[
                 "UnauthorizedOperation",
@@ -360,7 +359,7 @@ impl<'a> Trial<'a> {
                 "AccessDeniedException",
                 "forbidden",
             ]));
-            let allowed = BTreeSet::from_iter(actions_with(&[" 200"])).len();
+            let allowed = BTreeSet::from_iter(actions_with(&["200"])).len();
             self.findings.push(Finding::new(
                 "permissions",
                 match denied.is_empty() {
