@@ -15,7 +15,12 @@ destroy() {
 }
 
 forget_jobs() {
-    ! systemctl is-active --quiet mariadb || mariadb -e 'DROP DATABASE IF EXISTS slurm_acct_db' || true
+    if [[ -d /var/lib/mysql/slurm_acct_db ]]; then
+        # This machine has just booted: MariaDB may not be up yet, and a starting slurmdbd makes its database again.
+        systemctl stop slurmctld slurmdbd || true
+        systemctl start mariadb
+        mariadb -e 'DROP DATABASE slurm_acct_db'
+    fi
     ! systemctl is-active --quiet gridengine-master || timeout 30 qdel -f -u '*' || true
 }
 
