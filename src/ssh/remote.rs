@@ -97,9 +97,20 @@ impl Remote {
         &self,
         script: &str,
         arguments: &[impl AsRef<OsStr>],
+        input: impl AsyncRead + Unpin,
+        output: impl AsyncWrite + Unpin,
+    ) -> Result<()> {
+        self.pipe_quietly(script, arguments, input, output).await.map(|said| said.iter().for_each(ui::warn))
+    }
+
+    /// Returns the lines of stderr. If there were too many to keep, the last says so.
+    pub async fn pipe_quietly(
+        &self,
+        script: &str,
+        arguments: &[impl AsRef<OsStr>],
         mut input: impl AsyncRead + Unpin,
         mut output: impl AsyncWrite + Unpin,
-    ) -> Result<()> {
+    ) -> Result<Vec<String>> {
         let (line, mark) = command_line(&self.user, script, arguments);
         let (mut reader, writer) = self.connection.start(&line).await?.split();
         let (mut out, mut err, mut said) = (Unmarked::new(&mark), Unmarked::new(&mark), Vec::new());
@@ -134,13 +145,13 @@ impl Remote {
         let status = tokio::select! { status = drain => status, never = feed => never };
         let _ = writer.close().await;
 
+        if said.len() >= MOST_KEPT {
+            said.extend_from_slice(b"\n(and more)");
+        }
         let said = String::from_utf8_lossy(err.before.as_ref().unwrap_or(&said)).into_owned();
         let mut lines = said.lines().filter(|line| !line.is_empty()).map(str::to_owned);
         match status.context("cannot pass on a node's output")? {
-            Some(0) => {
-                lines.for_each(ui::warn);
-                Ok(())
-            }
+            Some(0) => Ok(lines.collect()),
             Some(REFUSED) => {
                 let error = Error::failed(lines.next().unwrap_or_default());
                 Err(lines.fold(error, Error::hint))

@@ -1,5 +1,6 @@
 //! Copies files from a node. The node is not trusted to name paths, and nothing gets its name until it is whole.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::{self, BufReader};
@@ -13,7 +14,9 @@ use super::{BUFFER, Metered, Tally, fields, on_node};
 use crate::engine::Interrupts;
 use crate::error::{Context, Error, Result, chain};
 use crate::ssh::Remote;
-use crate::ui::Meter;
+use crate::ui::{self, Meter};
+
+const WHEN_WRITTEN: &str = "your own copy is as it was; run this again once the node has finished writing";
 
 pub async fn get(remote: &Remote, sources: &[OsString], target: &Path) -> Result<Tally> {
     let patterns: Vec<OsString> = sources.iter().map(|source| on_node(source)).collect();
@@ -41,13 +44,40 @@ pub async fn get(remote: &Remote, sources: &[OsString], target: &Path) -> Result
         ));
     }
 
-    let (interrupts, mut tally) = (Interrupts::catch()?, Tally::default());
+    let (interrupts, mut tally, mut left_out) = (Interrupts::catch()?, Tally::default(), Vec::new());
     for (source, place) in copies {
         let stage = Stage::new(folder).context(format!("cannot write in {}", folder.display()))?;
-        stage.fill(remote, source, &meter, &interrupts).await?;
-        merge(&stage.0.path().join("it"), &place, &mut tally)?;
+        let (said, top) = (stage.fill(remote, source, &meter, &interrupts).await?, stage.0.path().join("it"));
+        let torn = torn_files(&top, &said).ok_or_else(|| {
+            let message = format!("{} changed while it was read, and was not copied", source.display());
+            Error::failed(message).details(said.into_iter().take(10)).hint(WHEN_WRITTEN)
+        })?;
+        merge(&top, &place, &torn, &mut tally)?;
+        let names = torn.iter().flat_map(|path| path.strip_prefix(&top));
+        left_out.extend(names.map(|name| Path::new(source).iter().chain(name).collect::<PathBuf>()));
     }
-    Ok(tally)
+    if left_out.is_empty() {
+        return Ok(tally);
+    }
+    let (torn, copied) = (ui::count(left_out.len(), "file"), ui::count(tally.files, "other file"));
+    Err(Error::failed(format!("left out {torn} that changed while being read, and copied {copied}"))
+        .details(left_out.iter().map(|path| path.display().to_string()))
+        .hint(WHEN_WRITTEN))
+}
+
+/// The files under `top` that tar saw change. None if one of its warnings fits no file there.
+fn torn_files(top: &Path, warnings: &[String]) -> Option<BTreeSet<PathBuf>> {
+    let mut torn = BTreeSet::new();
+    for line in warnings {
+        let (name, what) = line.split_once("tar: ")?.1.rsplit_once(": ")?;
+        let path = if is_folder(top) { top.join(name) } else { top.to_owned() };
+        if what.ends_with(" ignored") || what == "File removed before we read it" {
+            ui::warn(line);
+        } else if !path.symlink_metadata().ok()?.is_dir() {
+            torn.insert(path);
+        }
+    }
+    Some(torn)
 }
 
 /// A hidden folder on the target's own file system.
@@ -60,13 +90,14 @@ impl Stage {
         tempfile::Builder::new().prefix(".gcluster-get.").tempdir_in(folder).map(Self)
     }
 
+    /// Returns tar's warnings.
     async fn fill(
         &self,
         remote: &Remote,
         source: &OsStr,
         meter: &Meter,
         interrupts: &Interrupts,
-    ) -> Result<()> {
+    ) -> Result<Vec<String>> {
         let (stream, packed) = tokio::io::duplex(BUFFER);
         let packed = Metered(BufReader::with_capacity(BUFFER, SyncIoBridge::new(packed)), meter.clone());
         let folder = self.0.path().to_owned();
@@ -77,7 +108,8 @@ impl Stage {
             io::copy(&mut archive.into_inner(), &mut io::sink())
         });
         let arguments = [source];
-        let fetch = remote.pipe(include_str!("scripts/get.sh"), &arguments, tokio::io::empty(), stream);
+        let fetch =
+            remote.pipe_quietly(include_str!("scripts/get.sh"), &arguments, tokio::io::empty(), stream);
         let fetched = interrupts.until(1, fetch).await;
         match (unpacking.await.context("the copy crashed")?, fetched) {
             (Err(cause), fetched) if interrupts.count() == 0 => {
@@ -107,7 +139,10 @@ fn unlock(folder: &Path) {
 }
 
 /// A link that is already at `to` is never followed: an earlier copy may have brought it.
-fn merge(from: &Path, to: &Path, tally: &mut Tally) -> Result<()> {
+fn merge(from: &Path, to: &Path, torn: &BTreeSet<PathBuf>, tally: &mut Tally) -> Result<()> {
+    if torn.contains(from) {
+        return Ok(());
+    }
     let failed = |cause: io::Error| Error::failed(format!("cannot write {}: {cause}", to.display()));
     let facts = from.symlink_metadata().map_err(failed)?;
     if !facts.is_dir() {
@@ -128,6 +163,6 @@ fn merge(from: &Path, to: &Path, tally: &mut Tally) -> Result<()> {
     }
     fs::set_permissions(from, PermissionsExt::from_mode(0o700)).map_err(failed)?;
     let children: Vec<_> = fs::read_dir(from).and_then(Iterator::collect).map_err(failed)?;
-    children.iter().try_for_each(|child| merge(&child.path(), &to.join(child.file_name()), tally))?;
+    children.iter().try_for_each(|child| merge(&child.path(), &to.join(child.file_name()), torn, tally))?;
     if is_new { fs::set_permissions(to, facts.permissions()).map_err(failed) } else { Ok(()) }
 }

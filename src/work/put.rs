@@ -116,9 +116,9 @@ fn header(kind: EntryType, mode: u32) -> Header {
 }
 
 /// Fails where a file ends early, which would put the rest of the stream out of step.
-struct Exactly(io::Take<File>);
+struct Exactly<'a>(io::Take<&'a File>);
 
-impl Read for Exactly {
+impl Read for Exactly<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self.0.read(buffer)? {
             0 if self.0.limit() > 0 && !buffer.is_empty() => {
@@ -157,13 +157,12 @@ impl Entry {
             Ok(())
         } else {
             let file = File::open(&self.path)?;
-            let size = file.metadata()?.len();
+            let version = || file.metadata().map(|facts| (facts.len(), facts.modified().ok()));
+            let before @ (size, _) = version()?;
             header.set_size(size);
-            archive.append_data(
-                &mut header,
-                &self.packed_as,
-                Metered(Exactly(file.take(size)), meter.clone()),
-            )
+            let content = Metered(Exactly((&file).take(size)), meter.clone());
+            archive.append_data(&mut header, &self.packed_as, content)?;
+            if version()? == before { Ok(()) } else { Err(io::Error::other("it changed while it was read")) }
         }
     }
 }

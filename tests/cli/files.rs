@@ -92,6 +92,62 @@ fn put_and_get_keep_names_modes_and_links_and_never_leave_half_a_file() {
     }
 }
 
+/// Stands in for tar on the master. After the first megabyte of the stream it runs `meanwhile`, in the home.
+fn interrupt_tar(bed: &Bed, meanwhile: &str) {
+    let script = format!(
+        r#"set -o pipefail
+        pass() {{ dd bs=1M count=1 iflag=fullblock status=none; ({meanwhile}) >&2 </dev/null; cat; }}
+        if [[ $1 == --create ]]; then /bin/tar "$@" | pass "$@"; else pass | /bin/tar "$@"; fi"#
+    );
+    let tar = "/usr/local/bin/tar";
+    there(bed, "master", &format!("cat >{tar} <<'END'\n#!/bin/bash\n{script}\nEND\nchmod +x {tar}"));
+}
+
+#[test]
+fn a_file_that_changes_while_it_is_copied_never_replaces_a_good_one() {
+    let bed = Bed::new(&PAIR.replace("size = 2", "size = 1"));
+    bed.ok("start lab");
+    let save = |name: &str| {
+        bed.on_master(&format!("rm -rf out; mkdir out; head -c 3M /dev/urandom >out/{name}; echo 1 >out/log"))
+    };
+    let rewrite = "echo new | dd conv=notrunc status=none of=\"$(echo out/c*)\"";
+    bed.write("r/ck", "good");
+    for change in ["truncate -s 0 out/ck", rewrite, "echo more >>out/ck"] {
+        save("ck");
+        interrupt_tar(&bed, change);
+        bed.fails("get out/ck r/", 1, &["changed while", "out/ck", "run this again"]);
+        assert_eq!(bed.shell("head -c 9 r/ck; ls -A r").stdout, "goodck\n", "{change}");
+    }
+
+    // The rest of a folder arrives, unless tar's warning cannot be matched to a file.
+    interrupt_tar(&bed, &format!("{rewrite}; touch out/new"));
+    save("$'ck\\n2'");
+    bed.fails("get out/. r", 1, &["was not copied"]);
+    assert_eq!(bed.shell("ls -A r").stdout, "ck\n");
+    save("'ck é: 1'");
+    bed.fails("get out/. r", 1, &["left out 1 file", "out/ck é: 1"]);
+    assert_eq!(bed.shell("ls -A r | grep -vx new").stdout, "ck\nlog\n");
+    save("ck");
+    interrupt_tar(&bed, "touch out/new");
+    bed.ok("get out/. r");
+    assert_eq!(bed.path("r/ck").metadata().unwrap().len(), 3 << 20);
+
+    interrupt_tar(&bed, "touch stalled; while [ -e stalled ]; do sleep 0.1; done");
+    for change in ["echo new | dd conv=notrunc of=big", "echo more >>big"] {
+        bed.shell("truncate -s 64M big").exits(0);
+        let put = bed.spawn("put big out/log");
+        await_stall(&bed);
+        bed.shell(change).exits(0);
+        bed.on_master("rm stalled");
+        put.wait().exits(1).says(&["big: it changed while it was read"]);
+        assert_eq!(bed.on_master("head -c 9 out/log"), "1\n");
+    }
+}
+
+fn await_stall(bed: &Bed) {
+    bed.on_master("timeout 60 sh -c 'until [ -e stalled ]; do sleep 0.1; done'");
+}
+
 #[test]
 fn sync_sends_only_changes_honours_gitignore_and_deletes_only_when_asked() {
     let mut bed = noisy();

@@ -5,5 +5,5 @@ if [[ -d $1 ]]; then
 else
     from=(--dereference --absolute-names --transform 's|.*|it|' --no-unquote -- "$1")
 fi
-# Status 1 is a file that changed while it was read, of which tar has warned.
-tar --create --hard-dereference --format gnu --no-unquote "${from[@]}" || (($? == 1))
+# Status 1 is a file that changed while it was read. gcluster reads its name from tar's warning.
+LC_ALL=C tar --create --hard-dereference --format gnu --no-unquote --quoting-style literal "${from[@]}" || (($? == 1))
