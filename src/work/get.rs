@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, BufReader};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tokio_util::io::SyncIoBridge;
@@ -16,6 +16,7 @@ use crate::error::{Context, Error, Result, chain};
 use crate::ssh::Remote;
 use crate::ui::{self, Meter};
 
+const STAGE: &str = ".gcluster-get.";
 const WHEN_WRITTEN: &str = "your own copy is as it was; run this again once the node has finished writing";
 
 pub async fn get(remote: &Remote, sources: &[OsString], target: &Path) -> Result<Tally> {
@@ -45,9 +46,11 @@ pub async fn get(remote: &Remote, sources: &[OsString], target: &Path) -> Result
     }
 
     let (interrupts, mut tally, mut left_out) = (Interrupts::catch()?, Tally::default(), Vec::new());
+    Stage::remove_abandoned(&Path::new(".").join(folder));
     for (source, place) in copies {
         let stage = Stage::new(folder).context(format!("cannot write in {}", folder.display()))?;
-        let (said, top) = (stage.fill(remote, source, &meter, &interrupts).await?, stage.0.path().join("it"));
+        let (said, top) =
+            (stage.fill(remote, source, &meter, &interrupts).await?, stage.folder.path().join("it"));
         let torn = torn_files(&top, &said).ok_or_else(|| {
             let message = format!("{} changed while it was read, and was not copied", source.display());
             Error::failed(message).details(said.into_iter().take(10)).hint(WHEN_WRITTEN)
@@ -80,14 +83,42 @@ fn torn_files(top: &Path, warnings: &[String]) -> Option<BTreeSet<PathBuf>> {
     Some(torn)
 }
 
-/// A hidden folder on the target's own file system.
-struct Stage(tempfile::TempDir);
+/// A hidden folder on the target's own file system. Its lock shows that its `get` still runs.
+struct Stage {
+    _lock: File,
+    folder: tempfile::TempDir,
+}
 
 impl Stage {
     fn new(folder: &Path) -> io::Result<Self> {
         let folder = Path::new(".").join(folder);
         fs::create_dir_all(&folder)?;
-        tempfile::Builder::new().prefix(".gcluster-get.").tempdir_in(folder).map(Self)
+        loop {
+            let folder = tempfile::Builder::new().prefix(STAGE).tempdir_in(&folder)?;
+            let lock = lock_file(folder.path()).inspect(|file| drop(file.lock()));
+            // Until it was locked, another `get` could take it for abandoned.
+            if folder.path().exists() {
+                return Ok(Self { _lock: lock?, folder });
+            }
+        }
+    }
+
+    fn remove_abandoned(folder: &Path) {
+        let children = fs::read_dir(folder).into_iter().flatten().flatten();
+        for old in
+            children.filter(|it| it.file_name().to_string_lossy().starts_with(STAGE)).map(|it| it.path())
+        {
+            if is_folder(&old)
+                && let Ok(lock) = lock_file(&old)
+                && lock.try_lock().is_ok()
+            {
+                make_writable(&old);
+                let _ = fs::remove_dir_all(&old);
+                // NFS keeps a deleted file until it is closed.
+                drop(lock);
+                let _ = fs::remove_dir(&old);
+            }
+        }
     }
 
     /// Returns tar's warnings.
@@ -100,7 +131,7 @@ impl Stage {
     ) -> Result<Vec<String>> {
         let (stream, packed) = tokio::io::duplex(BUFFER);
         let packed = Metered(BufReader::with_capacity(BUFFER, SyncIoBridge::new(packed)), meter.clone());
-        let folder = self.0.path().to_owned();
+        let folder = self.folder.path().to_owned();
         let unpacking = tokio::task::spawn_blocking(move || {
             // It follows no path and no link out of the folder, and keeps no set-id bit.
             let mut archive = tar::Archive::new(packed);
@@ -123,8 +154,12 @@ impl Stage {
 
 impl Drop for Stage {
     fn drop(&mut self) {
-        unlock(self.0.path());
+        make_writable(self.folder.path());
     }
+}
+
+fn lock_file(stage: &Path) -> io::Result<File> {
+    File::options().append(true).create(true).custom_flags(libc::O_NOFOLLOW).open(stage.join("lock"))
 }
 
 fn is_folder(path: &Path) -> bool {
@@ -132,10 +167,10 @@ fn is_folder(path: &Path) -> bool {
 }
 
 /// A read-only folder cannot be emptied.
-fn unlock(folder: &Path) {
+fn make_writable(folder: &Path) {
     let _ = fs::set_permissions(folder, PermissionsExt::from_mode(0o700));
     let children = fs::read_dir(folder).into_iter().flatten().flatten().map(|child| child.path());
-    children.filter(|child| is_folder(child)).for_each(|child| unlock(&child));
+    children.filter(|child| is_folder(child)).for_each(|child| make_writable(&child));
 }
 
 /// A link that is already at `to` is never followed: an earlier copy may have brought it.

@@ -144,6 +144,24 @@ fn a_file_that_changes_while_it_is_copied_never_replaces_a_good_one() {
     }
 }
 
+#[test]
+fn get_removes_what_a_killed_get_left_but_not_what_a_running_one_has() {
+    let bed = Bed::new(&PAIR.replace("size = 2", "size = 1"));
+    bed.ok("start lab");
+    bed.on_master("head -c 3M /dev/urandom >big; echo 1 >small");
+    interrupt_tar(&bed, "[[ $* != *big ]] || until [ -e go ]; do sleep 0.1; done");
+    let begun = || bed.shell("find r -name it").stdout.lines().count();
+    let (killed, running) = (bed.spawn("get big r/"), bed.spawn("get big r/"));
+    eventually("both have begun", || begun() == 2);
+    killed.signal(Signal::KILL);
+    killed.wait();
+    bed.ok("get small r/");
+    assert_eq!(begun(), 1);
+    bed.on_master("touch go");
+    running.wait().exits(0);
+    assert_eq!(bed.shell("ls -A r; stat -c %s r/big").stdout, "big\nsmall\n3145728\n");
+}
+
 fn await_stall(bed: &Bed) {
     bed.on_master("timeout 60 sh -c 'until [ -e stalled ]; do sleep 0.1; done'");
 }
