@@ -40,6 +40,8 @@ fn main() -> ExitCode {
         outcome
     });
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    ui::report(&error);
+    if !error.message.is_empty() {
+        ui::report(&error);
+    }
     ExitCode::from(error.exit_code())
 }

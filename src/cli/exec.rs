@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 
 use super::{Globals, access};
 use crate::engine::Interrupts;
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::provider::Node;
 use crate::ssh::{Connection, Lines, Login, Stream};
 use crate::ui;
@@ -80,8 +80,8 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     };
     let outcomes = tokio::select! {
         outcomes = join_all(nodes.iter().map(|node| job.run_on(node))) => outcomes,
-        // As in `| head`: nobody wants the rest.
-        Some(outcome) = end_of_output.recv() => return outcome,
+        // As in `| head`: nobody wants the rest. The command's status is unknown, so it ends as by SIGPIPE.
+        Some(outcome) = end_of_output.recv() => return outcome.and(Err(Error::new(Kind::Job(141), ""))),
     };
     if job.interrupts.count() > 0 {
         return Err(Error::interrupted());

@@ -93,13 +93,16 @@ impl Queue {
         let script = self.0.pipe(include_str!("scripts/follow.sh"), &arguments, tokio::io::empty(), stream);
         let mut log = Log::default();
         match tokio::join!(script, log.read(parts)) {
+            // As after SIGPIPE: 0 would say that the job has succeeded.
+            (_, Ok(false)) if follows => {
+                let message = format!("nothing reads the output of job {} any more", log.id);
+                Err(Error::new(Kind::Job(141), message).hint(log.goes_on()))
+            }
             (_, Ok(false)) => Ok(()),
             (Ok(()), Ok(true)) if follows => log.verdict(),
             (Ok(()), read) => read.map(drop),
             (Err(error), _) if log.id.is_empty() || !follows => Err(error),
-            (Err(error), _) => {
-                Err(error.hint(format!("the job goes on; `gcluster logs -f {}` follows it again", log.id)))
-            }
+            (Err(error), _) => Err(error.hint(log.goes_on())),
         }
     }
 }
@@ -161,6 +164,10 @@ impl Log {
             return bytes.to_vec();
         }
         self.tasks.entry(task.to_owned()).or_default().labelled(task, bytes)
+    }
+
+    fn goes_on(&self) -> String {
+        format!("the job goes on, unless it has ended; `gcluster logs -f {}` follows it again", self.id)
     }
 
     fn verdict(&self) -> Result<()> {

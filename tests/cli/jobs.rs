@@ -93,6 +93,15 @@ fn jobs_are_run_followed_swept_and_cancelled() {
     run.await_stdout("again");
     run.signal(Signal::INT);
     run.wait().exits(130).says(&["was cancelled"]);
+
+    // With its reader gone, the job's status is unknown.
+    for line in ["run -- 'while echo a; do sleep 0.2; done'", "logs -f"] {
+        bed.shell(&format!("gcluster {line} | head -1"))
+            .exits(141)
+            .says(&["the job goes on", "gcluster logs -f"]);
+    }
+    assert_eq!(bed.shell("gcluster logs | true").exits(0).stderr, "");
+    assert_eq!(column(&bed.json("jobs"), "state").as_array().unwrap().last().unwrap(), "running");
     eventually("the queue is empty", || bed.json("cancel --all")["cancelled"] == json!([]));
 }
 

@@ -84,7 +84,7 @@ fn logins_and_exec_pass_words_output_and_status_faithfully() {
         serde_json::from_str(&bed.run(&format!("--json {failing}")).exits(1).stdout).unwrap();
     assert_eq!((column(&results, "exit_code"), &results[1]["stderr"]), (json!([0, 3, 0]), &json!("err\n")));
     bed.fails("exec -n master -- 'kill -9 $$'", 1, &["killed by signal KILL"]);
-    bed.shell("gcluster exec -- yes | head -1").exits(0).prints(&[": y"]);
+    assert_eq!(bed.shell("gcluster exec -- yes | head -1").exits(141).prints(&[": y"]).stderr, "");
 
     let mut endless = bed.spawn("exec -n master -- 'echo begun >&2; exec sleep 1234'");
     endless.await_stderr("begun");
