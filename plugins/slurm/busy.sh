@@ -1,6 +1,8 @@
 #!/bin/bash
 # A job that runs is work, and so is a queued one that the nodes that are up could run.
 set -euo pipefail
+# Bash keeps a long queue in a file, and the disk may be full.
+TMPDIR=/run
 
 usable=$(sinfo --noheader --Node --responding --states idle,mixed,allocated --format '%N %t %c %G' | sort -u)
 jobs=$(squeue --noheader --all --states running,suspended,configuring,pending --format '%t|%r|%D|%c|%b')

@@ -5,12 +5,15 @@ export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin HOME=/r
 unset SUDO_USER SUDO_UID SUDO_GID SUDO_COMMAND
 umask 022
 cd / || exit
+# Bash keeps a long here-string in a file, and the disk may be full. Not exported.
+: "${TMPDIR:=/run}"
 
 programs=()
 
 # put PATH MODE [TEXT]. A file that is there already is replaced in one step.
 put() {
-    local file=$1 old=
+    local file=$1 old encoded
+    (($# > 2)) || LC_ALL=C read -r encoded
     [[ -d ${1%/*} ]] || mkdir -p "${1%/*}"
     [[ $2 != 755 ]] || programs+=("$1")
     if [[ -e $1 || -L $1 ]]; then
@@ -18,10 +21,27 @@ put() {
         file=$1.new
     fi
     [[ $2 != ?00 ]] || umask 077
-    if (($# > 2)); then printf '%s' "$3"; else base64 -d; fi >"$file" || { rm -f "$file" && return 1; }
+    if ! content "$@" >"$file"; then
+        umask 022
+        rm -f "$file"
+        overwrite "$@" && return
+        echo "cannot write $1" >&2
+        return 1
+    fi
     umask 022
     [[ $2 != 700 && ($2 != 755 || $file == "$1") ]] || chmod "$2" "$file"
     [[ $file == "$1" ]] || mv -f "$file" "$1"
+}
+
+content() { if (($# > 2)); then printf '%s' "$3"; else base64 -d <<<"$encoded"; fi; }
+
+# On a full disk, the old file's own blocks may do. Any growth comes first, so that a failure leaves it whole.
+overwrite() {
+    [[ $2 == 6?? && -f $1 && ! -L $1 ]] || return
+    local old new
+    old=$(stat -c %s "$1") && new=$(content "$@" | wc -c) || return
+    printf '%*s' $((new > old ? new - old : 0)) '' >>"$1" || { truncate -s "$old" "$1" && return 1; } || return
+    content "$@" | dd of="$1" bs=16M iflag=fullblock conv=notrunc status=none && truncate -s "$new" "$1"
 }
 
 begin() {
@@ -43,10 +63,13 @@ renew() {
     install -d -m 700 -o "$2" "$1"
 }
 
-# run USER SECONDS [TEXT]. The script goes under /var because /run and /tmp may forbid running programs.
+# run USER SECONDS [TEXT]. The script goes under /run, which has room when the disk is full. That may forbid
+# running programs, so its #! line is read here, as the kernel would.
 run() {
-    local script=/var/lib/gcluster/run/$BASHPID status=0 become=()
+    local script=/run/gcluster/scripts/$BASHPID status=0 become=() interpreter argument
     put "$script" 700 "${@:3}"
+    read -r interpreter <"$script" || true
+    read -r interpreter argument <<<"${interpreter#??}"
     if [[ $1 != root ]]; then
         chown "$1" "$script"
         cd "$(getent passwd "$1" | cut -d: -f6)" || return
@@ -59,7 +82,7 @@ run() {
     [[ ! -e $unfinished ]] || export gcluster_changed=true
     [[ ! $unfinished ]] || : >"$unfinished"
     begin
-    timeout --kill-after 5 "$2" "${become[@]}" "$script" </dev/null || status=$?
+    timeout --kill-after 5 "$2" "${become[@]}" "$interpreter" ${argument:+"$argument"} "$script" </dev/null || status=$?
     ((status == 0)) || unfinished=""
     rm -f "$script" ${unfinished:+"$unfinished"}
     return $status

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Ends the startup script on Google Cloud. Argument: the subnetwork's addresses.
 mkdir -p /etc/gcluster
-echo "$1" >/etc/gcluster/network
+[[ -e /etc/gcluster/network && $(</etc/gcluster/network) == "$1" ]] || echo "$1" >/etc/gcluster/network
 systemctl try-reload-or-restart ssh.service || systemctl try-reload-or-restart sshd.service
 
 # gcluster dials only after this: sshguard would ban it for trying an account that is not there yet.

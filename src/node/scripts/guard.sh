@@ -62,8 +62,8 @@ each_peer() {
 
 remote() { timeout 60 ssh -o BatchMode=yes "$1" "$0 ${*:2}" 2>/dev/null; }
 
-# For the bill: the latest time at which a node can still be running.
-runs_until() { echo $((EPOCHSECONDS + $4)) >"$state/until/$3"; }
+# For the bill: the latest time at which a node can still be running. Written in place, in case the disk is full.
+runs_until() { echo $((EPOCHSECONDS + $4)) 1<>"$state/until/$3"; }
 
 await_end() {
     while ((EPOCHSECONDS < $4)) && answers "$2"; do sleep 1; done
@@ -79,7 +79,7 @@ power_off() {
     kill -TERM "${pids[@]}" 2>/dev/null
     while ((EPOCHSECONDS < patience)) && kill -0 "${pids[@]}" 2>/dev/null; do sleep 0.5; done
     [[ $role != master ]] || each_peer await_end $end
-    echo $((EPOCHSECONDS + 1)) >$state/alive
+    echo $((EPOCHSECONDS + 1)) 1<>$state/alive
     # Unmounting a dead master's NFS can take half an hour, and a worker's own disk ends with it.
     [[ $role == master ]] || systemd-run -q -p DefaultDependencies=no sh -c 'trap : TERM; sleep 60; timeout 9 sync -f /; poweroff -fn'
     systemctl poweroff -i || poweroff -f
@@ -217,7 +217,7 @@ watch() {
         echo "$busy_at" >$run/busy_at
         echo $streak >$run/streak
         echo "$now" >$run/sampled
-        echo $((now + poll)) >$state/alive
+        echo $((now + poll)) 1<>$state/alive
         if [[ ! -e $state/launching ]]; then
             each_peer note_if_alive
             report_failures
@@ -253,12 +253,16 @@ guard() {
 
 # set_limits ROLE IDLE ABANDON SECONDS_LEFT REASON, where 0 is off. Durations, since clocks differ.
 set_limits() {
-    local left=$4
-    printf 'role=%q idle=%d abandon=%d cut_at=%d cut_why=%q notice=%d grace=%d\n' "$1" "$2" "$3" \
+    local left=$4 line
+    printf -v line 'role=%q idle=%d abandon=%d cut_at=%d cut_why=%q notice=%d grace=%d' "$1" "$2" "$3" \
         $((left ? EPOCHSECONDS + left : 0)) "$5" $((left / 2 < 600 ? left / 2 : 600)) \
-        $((left / 5 < 120 ? left / 5 + 1 : 120)) >$state/limits.new
-    mv $state/limits.new $state/limits
+        $((left / 5 < 120 ? left / 5 + 1 : 120)) || return
+    echo "$line" >$state/limits.new && mv $state/limits.new $state/limits && return
+    # The old file's block needs no room on a full disk. The spaces cover a longer line.
+    printf '%-255s\n' "$line" 1<>$state/limits
 }
+
+read -r machine 2>/dev/null </sys/devices/virtual/dmi/id/product_uuid || machine=
 
 case $1 in
 boot) # At each boot, with the limits of the launch. An image must not inherit another node's state.
@@ -267,13 +271,14 @@ boot) # At each boot, with the limits of the launch. An image must not inherit a
     echo "$EPOCHSECONDS" >$run/booted
     if [[ $(cat $state/instance 2>/dev/null) != "id=$INSTANCE_ID" ]]; then
         rm -rf $state && mkdir -p $state/until $state/busy
-        touch $state/launching $state/peers
-        set_limits "${@:2}"
-        echo "id=$INSTANCE_ID" >$state/instance
+        touch $state/launching $state/peers ${machine:+"$state/on.$machine"}
+        set_limits "${@:2}" && echo "id=$INSTANCE_ID" >$state/instance
     fi
     cat $state/alive >>$state/offs 2>/dev/null || true
     ;;
 run) # Without `boot`, this is an image that someone launched without gcluster.
+    # Or else it is the same machine, and a full disk has stopped cloud-init.
+    [[ -e $run/booted || ! -e $state/on.$machine ]] || INSTANCE_ID=$(cut -c4- $state/instance) "$0" boot
     [[ ! -e $run/booted ]] || guard
     ;;
 set) set_limits "${@:2}" ;;

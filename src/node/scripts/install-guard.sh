@@ -2,12 +2,18 @@
 # Starts the guard. Arguments: its script, its unit, and the limits of the launch.
 set -eu
 umask 022
-mkdir -p /usr/local/lib/gcluster /etc/systemd/system/multi-user.target.wants
-printf '%s' "$1" >/usr/local/lib/gcluster/guard.new
-chmod 755 /usr/local/lib/gcluster/guard.new
-mv /usr/local/lib/gcluster/guard.new /usr/local/lib/gcluster/guard
-printf '%s' "$2" >/etc/systemd/system/gcluster-guard.service
-ln -sf ../gcluster-guard.service /etc/systemd/system/multi-user.target.wants/
-/usr/local/lib/gcluster/guard boot "${@:3}"
+guard=/usr/local/lib/gcluster/guard unit=gcluster-guard.service units=/etc/systemd/system
+wants=$units/multi-user.target.wants
+mkdir -p ${guard%/*} $wants
+# A later boot writes nothing, since the disk may be full by then.
+holds() { [[ -e $1 && $(<"$1")$'\n' == "$2" ]]; }
+if ! holds $guard "$1"; then
+    printf '%s' "$1" >$guard.new
+    chmod 755 $guard.new
+    mv $guard.new $guard
+fi
+holds $units/$unit "$2" || printf '%s' "$2" >$units/$unit
+[[ -L $wants/$unit ]] || ln -sf ../$unit $wants/
+$guard boot "${@:3}"
 # In a container, systemd has yet to start.
-[[ ! -d /run/systemd/system ]] || systemctl restart --no-block gcluster-guard.service
+[[ ! -d /run/systemd/system ]] || systemctl restart --no-block $unit
