@@ -23,6 +23,10 @@ for user in $(listed_users); do
     fi
     add_account "$user" "$(awk -v user="$user" '$1 == user { print $2 }' $accounts)" --create-home
     chmod 750 "/home/$user"
-    [[ -e $trust/id/$user ]] || ssh-keygen -q -t ed25519 -N '' -C "$user" -f "$trust/id/$user"
+    # The public half is written last.
+    if [[ ! -s $trust/id/$user.pub ]]; then
+        rm -f "$trust/id/$user"
+        ssh-keygen -q -t ed25519 -N '' -C "$user" -f "$trust/id/$user"
+    fi
     ! $GCLUSTER_SHARE_HOME || gcluster_share "/home/$user"
 done

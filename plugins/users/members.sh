@@ -9,7 +9,14 @@ source "$GCLUSTER_PLUGIN_DIR/accounts.sh"
 listed=$(listed_users) files=("$accounts")
 for user in $listed; do files+=("$trust/id/$user" "$trust/id/$user.pub"); done
 if [[ $GCLUSTER_ROLE == worker ]]; then
-    gcluster_on_master tar --create --absolute-names --owner 0 --group 0 "${files[@]}" | tar --extract --absolute-names
+    # Unpacked in place, a copy that is cut short would take the keys that are there.
+    stage=$(mktemp -d -p /run)
+    trap 'rm -rf "$stage"' EXIT
+    gcluster_on_master tar --create --directory / "${files[@]#/}" | tar --extract --directory "$stage"
+    for file in "${files[@]}"; do
+        mode=$(stat -c %a "$stage$file")
+        gcluster_write "$file" "$mode" <"$stage$file"
+    done
 fi
 
 while read -r user uid; do

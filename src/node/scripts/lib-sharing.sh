@@ -24,11 +24,11 @@ _gcluster_serve() {
     [[ ! ${gcluster_changed-} ]] || start=restart
     command -v exportfs >/dev/null || gcluster_install apt:nfs-kernel-server dnf:nfs-utils ||
         gcluster_fail "cannot install the NFS server; $_gcluster_no_nfs"
-    grep -qsxF "$1" /etc/gcluster/shared || echo "$1" >>/etc/gcluster/shared
+    grep -qsxF "$1" /etc/gcluster/shared || echo "$1" >>/etc/gcluster/shared || exit
     clients=$(awk '$1 != "master" { printf " %s(rw,sync,no_subtree_check,no_root_squash)", $2 }' /etc/gcluster/nodes)
     # A folder with no client after it would be served to everyone.
     awk -v clients="$clients" 'clients { gsub(/ /, "\\\\040"); print $0 clients }' /etc/gcluster/shared |
-        gcluster_write /etc/exports.d/gcluster.exports
+        gcluster_write /etc/exports.d/gcluster.exports || exit
     systemctl enable --quiet nfs-server
     systemctl $start nfs-server || gcluster_fail "the NFS server does not start; $_gcluster_no_nfs"
     exportfs -ra

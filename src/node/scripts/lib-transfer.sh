@@ -48,10 +48,9 @@ gcluster_download() {
             continue
         fi
         ((${#found} == 64)) || read -r found _ < <(sha256sum "$file.part")
-        mv -f "$file.part" "$file"
-        echo "$found" >"$file.sha256"
-        (umask 077 && echo "$checksum" >"$file.checksum")
-        return
+        mv -f "$file.part" "$file" && echo "$found" >"$file.sha256" &&
+            (umask 077 && echo "$checksum" >"$file.checksum") && return
+        _gcluster_unwritten "$file" "$file.checksum"
     done
     rm -f "$file.part"
     gcluster_fail "no address gave the right file; check the plugin's version, URL and checksum options"

@@ -22,14 +22,25 @@ gcluster_reboot() {
     exit 0
 }
 
+# _gcluster_unwritten FILE PART: ends the script, also one that does not check statuses.
+_gcluster_unwritten() {
+    rm -f "$2"
+    gcluster_fail "cannot write $1"
+}
+
+# _gcluster_holds FILE TEXT
+_gcluster_holds() {
+    local held
+    [[ -e $1 ]] && ! LC_ALL=C IFS= read -r -d '' held <"$1" && [[ $held == "$2" ]]
+}
+
 # gcluster_write FILE [MODE] <CONTENT: replaces FILE in one step. Sets gcluster_changed if it differed.
 gcluster_write() {
     [[ -d ${1%/*} ]] || mkdir -p "${1%/*}"
-    (umask 077 && cat >"$1.new")
-    chmod "${2:-644}" "$1.new"
+    { (umask 077 && cat >"$1.new") && chmod "${2:-644}" "$1.new"; } || _gcluster_unwritten "$1" "$1.new"
     # shellcheck disable=SC2034 # for the caller
     [[ -e $1 && $(<"$1") == "$(<"$1.new")" ]] || gcluster_changed=true
-    mv -f "$1.new" "$1"
+    mv -f "$1.new" "$1" || _gcluster_unwritten "$1" "$1.new"
 }
 
 # _gcluster_put FILE [UMASK] <TEXT: like that, for a short text, with hardly a process started. A new file is written
@@ -44,10 +55,12 @@ _gcluster_put() {
         file=$1.new
     fi
     gcluster_changed=true
-    (umask "${2:-022}" && printf '%s' "$text" >"$file") || return
+    (umask "${2:-022}" && printf '%s' "$text" >"$file") || _gcluster_unwritten "$1" "$file"
     [[ $file != "$1" ]] || return 0
+    ! mv -f "$file" "$1" 2>/dev/null || return 0
     # In a container /etc/hosts is a mount, which can be rewritten but not replaced.
-    mv -f "$file" "$1" 2>/dev/null || { rm "$file" && printf '%s' "$text" >"$1"; }
+    rm "$file"
+    printf '%s' "$text" >"$1" || { printf '%s' "$old" >"$1" || true; gcluster_fail "cannot write $1"; }
 }
 
 # gcluster_block FILE NAME [top] <CONTENT: keeps CONTENT in a marked block, and leaves the rest alone.
@@ -94,7 +107,7 @@ gcluster_service() {
 gcluster_start() {
     [[ ! ${gcluster_changed-} ]] || systemctl daemon-reload
     # An image must not start it before it is configured again.
-    grep -qsx "$1" /var/lib/gcluster/services || echo "$1" >>/var/lib/gcluster/services
+    grep -qsx "$1" /var/lib/gcluster/services || echo "$1" >>/var/lib/gcluster/services || exit
     # Enabling a packaged service again takes seconds.
     systemctl is-enabled --quiet "$1" 2>/dev/null || systemctl enable --quiet "$1"
     if [[ ${gcluster_changed-} ]]; then systemctl restart "$1"; else systemctl start "$1"; fi
@@ -133,7 +146,7 @@ gcluster_subnet() {
 
 # gcluster_environment NAME VARIABLE=VALUE...: sets them in everyone's login and other shells.
 gcluster_environment() {
-    printf '%s\n' "${@:2}" | gcluster_block /etc/environment "$1"
+    printf '%s\n' "${@:2}" | gcluster_block /etc/environment "$1" || exit
 }
 
 # gcluster_path NAME FOLDER: puts FOLDER first on everyone's PATH, in login and other shells.
@@ -149,7 +162,7 @@ gcluster_path() {
 
 # gcluster_publish NAME NODE PORT [PATH]: lets `gcluster forward NAME` reach a port on a node's loopback.
 gcluster_publish() {
-    (gcluster_write "/etc/gcluster/services/$1" 600 <<<"$2 $3 ${4-/}")
+    (gcluster_write "/etc/gcluster/services/$1" 600 <<<"$2 $3 ${4-/}") || exit
 }
 
 # gcluster_await SECONDS COMMAND...: tries until it works, and then shows only its last complaint.

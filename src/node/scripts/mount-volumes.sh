@@ -77,10 +77,12 @@ examine() {
 
 # The homes that the image and gcluster have made must not vanish under the volume.
 bring_homes() {
-    local spot
+    local spot said
     spot=$(mktemp -d)
     mount "$target" "$spot"
-    cp -a --no-clobber "$folder/." "$spot/" || true
+    # Some releases of cp also fail for each file that is there already.
+    said=$(LC_ALL=C cp -a --no-clobber "$folder/." "$spot/" 2>&1 | grep -vE 'not replacing|^cp: warning') || true
+    [[ ! $said ]] || gcluster_warn "not all of $folder was copied to the volume $name: ${said%%$'\n'*}"
     umount "$spot"
     rmdir "$spot"
 }

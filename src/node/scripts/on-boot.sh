@@ -3,7 +3,7 @@
 # shellcheck source=src/node/scripts/lib.sh
 source "${0%/*}/lib.sh"
 status=0
-[[ ! -e /etc/gcluster/nodes ]] || _gcluster_name_nodes || status=1
+[[ ! -e /etc/gcluster/nodes ]] || (_gcluster_name_nodes) || status=1
 for part in devices scratch; do
     "${0%/*}/$part" || status=1
 done

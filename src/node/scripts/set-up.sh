@@ -6,8 +6,11 @@ source "$GCLUSTER_LIB"
 here=${GCLUSTER_LIB%/*}
 trust=/etc/ssh/gcluster
 
+# rewrite FILE LINE: in place, which starts no process. Only a new node has another line to lose.
+rewrite() { _gcluster_holds "$1" "$2"$'\n' || echo "$2" >"$1"; }
+
 replace_boot_key() {
-    echo "$GCLUSTER_HOST_KEY" >/etc/ssh/ssh_host_ed25519_key.pub
+    rewrite /etc/ssh/ssh_host_ed25519_key.pub "$GCLUSTER_HOST_KEY"
     mv -f $trust/host_key /etc/ssh/ssh_host_ed25519_key
     _gcluster_put $trust/known_hosts <<<"gcluster-node $GCLUSTER_HOST_KEY"
 }
@@ -32,11 +35,11 @@ name_node() {
     [[ -e /etc/gcluster/nodes ]] || gcluster_block /etc/hosts hosts top <<<"$GCLUSTER_NODE_IP $GCLUSTER_NODE"
     [[ $HOSTNAME == "$GCLUSTER_NODE" ]] || echo "$GCLUSTER_NODE" 2>/dev/null >/proc/sys/kernel/hostname ||
         hostname "$GCLUSTER_NODE"
-    echo "$GCLUSTER_NODE" >/etc/hostname
+    rewrite /etc/hostname "$GCLUSTER_NODE"
 }
 
 make_user() {
-    local user=$GCLUSTER_USER shell account entry group=(--user-group)
+    local user=$GCLUSTER_USER shell account entry key copied=true group=(--user-group)
     command -v "$GCLUSTER_SHELL" >/dev/null || gcluster_install "apt:$GCLUSTER_SHELL" "dnf:${GCLUSTER_SHELL/#csh/tcsh}"
     shell=$(command -v "$GCLUSTER_SHELL")
     if ! entry=$(getent passwd "$user"); then
@@ -54,14 +57,17 @@ make_user() {
     # A worker leaves a shared home alone: it may be a mount whose server is down.
     if $GCLUSTER_OWNS_HOME && [[ ! -d $home || ! $(ls -A "$home") ]]; then
         mkdir -p "$home"
-        cp -a /etc/skel/. "$home"
+        # The next start will not find it empty, so it gets its owner even if this fails.
+        cp -a /etc/skel/. "$home" || copied=false
         chown -R "$user:" "$home"
         chmod 750 "$home"
+        $copied || gcluster_fail "cannot copy /etc/skel to $home"
     fi
     _gcluster_put /etc/sudoers.d/gcluster-user 337 <<<"$user ALL=(ALL) NOPASSWD:ALL"
-    install -m 600 -o "$user" $trust/id/root "$trust/id/$user"
+    IFS= read -r -d '' key <$trust/id/root || true
+    _gcluster_holds "$trust/id/$user" "$key" || install -m 600 -o "$user" $trust/id/root "$trust/id/$user"
     for user in root "$user"; do
-        printf '%s\n' "$GCLUSTER_LOGIN_KEY" "$GCLUSTER_CLUSTER_KEY" >"$trust/authorized_keys/$user"
+        _gcluster_put "$trust/authorized_keys/$user" <<<"$GCLUSTER_LOGIN_KEY"$'\n'"$GCLUSTER_CLUSTER_KEY"
     done
 }
 
