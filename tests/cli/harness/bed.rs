@@ -236,6 +236,19 @@ impl Bed {
         self.ask("ec2", parameters)
     }
 
+    /// Posts to a path of the Google project, as someone else in it would.
+    #[track_caller]
+    pub fn gce(&self, path: &str, body: &Value) {
+        let request = format!("requestId=00000000-0000-4000-8000-0000{:08x}", rand::random::<u32>());
+        let joint = if path.contains('?') { '&' } else { '?' };
+        let url = format!("http://127.0.0.1:4566/compute/v1/projects/research/{path}{joint}{request}");
+        self.write("body.json", body.to_string());
+        self.shell(&format!(
+            "curl -sS --fail-with-body --oauth2-bearer bed-access-token -d @body.json '{url}'"
+        ))
+        .exits(0);
+    }
+
     /// All of them, for an empty `action`.
     pub fn calls(&self, action: &str) -> Vec<Value> {
         self.list("calls").into_iter().filter(|call| action.is_empty() || call["action"] == action).collect()
