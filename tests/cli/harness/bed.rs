@@ -242,11 +242,10 @@ impl Bed {
         let request = format!("requestId=00000000-0000-4000-8000-0000{:08x}", rand::random::<u32>());
         let joint = if path.contains('?') { '&' } else { '?' };
         let url = format!("http://127.0.0.1:4566/compute/v1/projects/research/{path}{joint}{request}");
-        self.write("body.json", body.to_string());
-        self.shell(&format!(
-            "curl -sS --fail-with-body --oauth2-bearer bed-access-token -d @body.json '{url}'"
-        ))
-        .exits(0);
+        let post = "import sys, urllib.request as web; headers = {'Authorization': 'Bearer bed-access-token'}
+web.urlopen(web.Request(sys.argv[1], sys.argv[2].encode(), headers))";
+        let (python, body) = (cached("venv/bin/python"), body.to_string());
+        self.shell(&shlex::try_join([python.to_str().unwrap(), "-c", post, &url, &body]).unwrap()).exits(0);
     }
 
     /// All of them, for an empty `action`.
