@@ -13,6 +13,7 @@ mod distributions;
 mod doctor;
 mod fabric;
 mod failures;
+mod faults;
 mod files;
 mod finding;
 mod formats;

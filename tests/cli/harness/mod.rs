@@ -9,7 +9,7 @@ pub use serde_json::{Value, json};
 
 pub use self::bed::Bed;
 pub use self::docker::{DockerUser, docker};
-pub use self::user::User;
+pub use self::user::{Run, Running, User};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 

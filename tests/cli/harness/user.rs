@@ -125,6 +125,19 @@ impl User {
         self.launch("bash", &["-c".into(), script])
     }
 
+    /// With a terminal, whose screen is the result's stdout. `type_line` is its keyboard.
+    pub fn spawn_in_terminal(&self, line: &str) -> Running {
+        let command = format!("exec \"$GCLUSTER_BIN\" {line}");
+        let command = shlex::try_quote(&command).unwrap();
+        self.spawn_shell(&format!(
+            "rm -f keyboard; mkfifo keyboard; exec script -qec {command} /dev/null <>keyboard"
+        ))
+    }
+
+    pub fn type_line(&self, text: &str) {
+        fs::write(self.path("keyboard"), format!("{text}\n")).unwrap();
+    }
+
     /// Runs a script on the master, as the cluster user, and returns what it prints.
     #[track_caller]
     pub fn on_master(&self, script: &str) -> String {
