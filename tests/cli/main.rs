@@ -56,6 +56,7 @@ mod stop;
 mod terminal;
 mod terminate;
 mod tutorial;
+mod upgrade;
 mod users;
 mod vms;
 mod volumes;
