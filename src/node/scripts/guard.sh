@@ -262,7 +262,10 @@ set_limits() {
     printf '%-255s\n' "$line" 1<>$state/limits
 }
 
-read -r machine 2>/dev/null </sys/devices/virtual/dmi/id/product_uuid || machine=
+machine=''
+for file in /sys/devices/virtual/dmi/id/product_uuid /sys/class/net/e*/address; do
+    [[ $machine ]] || read -r machine 2>/dev/null <"$file" || true
+done
 
 case $1 in
 boot) # At each boot, with the limits of the launch. An image must not inherit another node's state.
