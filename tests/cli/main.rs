@@ -36,6 +36,7 @@ mod local;
 mod money;
 mod nodes;
 mod nvidia;
+mod partial;
 mod plugins;
 mod python;
 mod races;
