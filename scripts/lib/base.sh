@@ -8,7 +8,7 @@ NODE_PACKAGES=(
     systemd systemd-sysv dbus openssh-server sudo iproute2 procps ca-certificates curl
     openmpi-bin libopenmpi-dev gcc libc6-dev python3 tmux e2fsprogs
 )
-# What the clouds' images run beside ours, and the pretend clouds' nodes so have too.
+# What the clouds' images run beside ours, and the fake clouds' nodes so have too.
 CLOUD_PACKAGES=(libpam-systemd needrestart sshguard nftables)
 # What else a node may install, from the repository in its image.
 OFFERED_PACKAGES=(

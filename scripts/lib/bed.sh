@@ -56,7 +56,7 @@ make_own_pmix_mpi() {
 }
 
 make_rootfs() {
-    say "making the root of the pretend EC2's nodes"
+    say "making the root of the fake EC2's nodes"
     local root=$CACHE/rootfs
     rm -rf --one-file-system "$root"
     mkdir "$root"
@@ -89,7 +89,7 @@ dress_rootfs() {
     unshare --mount --net --pid --fork --mount-proc --root "$CACHE/rootfs" env -i PATH=/usr/sbin:/usr/bin /opt/bed/prepare
 }
 
-# The pretend clouds and their nodes, which need no Docker.
+# The fake clouds and their nodes, which need no Docker.
 prepare_cloud() {
     install_packages iproute2 openssh-client util-linux tmux rsync e2fsprogs fdisk binutils nftables
     once venv make_venv "$(<tests/bed/requirements.txt)"

@@ -6,7 +6,7 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 
 use super::{Cli, Globals};
-use crate::error::{Context, Result};
+use crate::model::{ErrorContext, Result};
 use crate::ui;
 
 pub fn completions(globals: &Globals, shell: Shell) -> Result<()> {

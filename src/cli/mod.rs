@@ -1,51 +1,38 @@
-//! The command line: one file for each command.
+//! The command line: flags in, one operation, output.
 
-mod access;
 mod account;
-mod activity;
-mod change;
+mod config;
 mod copy;
 mod cost;
 mod doctor;
 mod exec;
-mod forward;
 mod globals;
-mod health;
-mod iam_policy;
 mod images;
-mod import;
-mod init;
-mod interrupt;
+mod inspect;
 mod jobs;
-mod keys;
 mod leftovers;
 mod limits;
-mod list;
-mod listplugins;
-mod login;
 mod manual;
-mod report;
+mod plugins;
 mod resize;
-mod restart;
-mod run;
-mod runplugin;
-mod selftest;
-mod show;
 mod spothistory;
-mod ssh_config;
+mod ssh;
 mod starcluster;
 mod start;
 mod stop;
-mod terminate;
+mod trace;
 mod volumes;
 mod watch;
 
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use std::path::PathBuf;
+use std::process::ExitCode;
 
-use self::globals::Globals;
-use crate::error::Result;
-use crate::state::trace;
-use crate::ui;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::globals::{Globals, OneCluster};
+use crate::adapters::fs::command_log;
+use crate::model::{ErrorContext, Result};
+use crate::{adapters, ui};
 
 /// Start a spot GPU cluster with SSH trust, a shared home, and Slurm, MPI or Spark ready.
 #[derive(Parser)]
@@ -68,12 +55,12 @@ enum Command {
     /// Start a cluster, or finish or repair one that exists
     Start(Box<start::Args>),
     /// End the workers and stop the master, which keeps its files
-    Stop(stop::Args),
+    Stop(stop::StopArgs),
     /// Reboot the nodes, then set them up and check them again
     #[command(visible_alias = "reboot")]
-    Restart(restart::Args),
+    Restart(stop::RestartArgs),
     /// End clusters and delete their disks
-    Terminate(terminate::Args),
+    Terminate(stop::TerminateArgs),
     /// Add workers to a running cluster
     #[command(visible_alias = "an")]
     Addnode(resize::AddArgs),
@@ -90,26 +77,24 @@ enum Command {
     Loadbalance(watch::BalanceArgs),
     /// Rehearse a spot interruption: warn a worker, and then terminate it
     #[command(override_usage = "gcluster interrupt [OPTIONS] [NAME] <NODE>")]
-    Interrupt(interrupt::Args),
+    Interrupt(resize::InterruptArgs),
     /// List clusters and their nodes
     #[command(visible_aliases = ["list", "lc"])]
-    Listclusters(list::Args),
+    Listclusters(inspect::ListArgs),
     /// Log in to the master, or run a command on it
     #[command(visible_alias = "sm", override_usage = "gcluster sshmaster [OPTIONS] [NAME] [--] [COMMAND]...")]
-    Sshmaster(login::MasterArgs),
+    Sshmaster(ssh::MasterArgs),
     /// Log in to a node, or run a command on it
-    #[command(
-        visible_alias = "sn",
-        override_usage = "gcluster sshnode [OPTIONS] [NAME] <NODE> [--] [COMMAND]..."
-    )]
-    Sshnode(login::NodeArgs),
+    #[command(visible_alias = "sn")]
+    #[command(override_usage = "gcluster sshnode [OPTIONS] [NAME] <NODE> [--] [COMMAND]...")]
+    Sshnode(ssh::NodeArgs),
     /// Log in to a node of any cluster, by its id or address
     #[command(visible_alias = "si")]
-    Sshinstance(login::InstanceArgs),
+    Sshinstance(ssh::InstanceArgs),
     /// Run a command on all nodes at once
     Exec(exec::Args),
     /// Run a job through Slurm, show its output, and exit as it does
-    Run(run::Args),
+    Run(jobs::RunArgs),
     /// List the jobs
     Jobs(jobs::ListArgs),
     /// Print a job's output
@@ -129,9 +114,9 @@ enum Command {
     Sync(copy::SyncArgs),
     /// Reach a node's port, or Jupyter, at an address of this machine
     #[command(override_usage = "gcluster forward [OPTIONS] [NAME] <PORT>...")]
-    Forward(forward::Args),
+    Forward(ssh::ForwardArgs),
     /// Let plain ssh, rsync and VS Code reach NAME and NAME-node001
-    SshConfig(ssh_config::Args),
+    SshConfig(OneCluster),
     /// Make an empty volume
     #[command(visible_alias = "cv")]
     Createvolume(volumes::CreateArgs),
@@ -146,130 +131,163 @@ enum Command {
     Removevolume(volumes::RemoveArgs),
     /// Make an image of a node's root disk, without its secrets
     #[command(visible_alias = "eimg")]
-    Ebsimage(images::make::CopyArgs),
+    Ebsimage(images::CopyArgs),
     /// Make an image in which a template's plugins are installed, for `start` to find
-    Bake(images::make::BakeArgs),
+    Bake(images::BakeArgs),
     /// List your images
     #[command(visible_alias = "li")]
-    Listimages(images::ListArgs),
+    Listimages {
+        /// Instead, those that other accounts have shared with yours
+        #[arg(short = 'x', long)]
+        executable_by_me: bool,
+    },
     /// Delete images, with their snapshots
     #[command(visible_alias = "ri")]
     Removeimage(images::RemoveArgs),
     /// Make a login key, and register it as an EC2 key pair
     #[command(visible_alias = "ck")]
-    Createkey(keys::CreateArgs),
+    Createkey(account::CreateKeyArgs),
     /// Delete an EC2 key pair
     #[command(visible_alias = "rk")]
-    Removekey(keys::RemoveArgs),
+    Removekey(account::RemoveKeyArgs),
     #[command(flatten)]
-    Listing(account::Listing),
+    Listing(account::Command),
     /// Print what an instance has written to its console
     #[command(visible_alias = "sc")]
-    Showconsole(account::ConsoleArgs),
+    Showconsole {
+        /// An instance's id, also of one that has just ended
+        instance: String,
+    },
     /// Show each GPU's health, use, memory and temperature; exits 1 on a fault
-    Health(health::Args),
+    Health(inspect::HealthArgs),
     /// Run a plugin on a running cluster
     #[command(visible_alias = "rp")]
-    Runplugin(runplugin::Args),
+    Runplugin(plugins::RunArgs),
     /// List the plugins and their options
-    Listplugins(listplugins::Args),
+    Listplugins {
+        /// Only these plugins
+        #[arg(value_name = "PLUGIN")]
+        names: Vec<String>,
+    },
     /// Show or change when a cluster powers itself off, and show each node's last sign of work
     Limits(limits::Args),
     /// Show what a cluster has cost, and costs now
-    Cost(cost::Args),
+    Cost(OneCluster),
     /// List all that gcluster made and that is still there, with its monthly cost
     Leftovers(leftovers::Args),
     /// Show spot prices by zone
     #[command(visible_alias = "shi")]
     Spothistory(spothistory::Args),
     /// Write a config to start from
-    Init(init::Args),
+    Init {
+        /// Where to write it. Default: --config, $GCLUSTER_CONFIG or ~/.config/gcluster/config.toml
+        file: Option<PathBuf>,
+    },
     /// Convert a StarCluster config
-    Import(import::Args),
+    Import(config::ImportArgs),
     /// Print a template with `extends` and defaults resolved
-    Show(show::Args),
+    Show {
+        /// Default: the config's default template
+        template: Option<String>,
+    },
     /// Check that a template could start: credentials, permissions, quotas, network, key and Docker
     Doctor(doctor::Args),
     /// Start a small cluster for a few minutes, check that all of it works in your account, and end it
-    Selftest(selftest::Args),
+    Selftest(doctor::SelftestArgs),
     /// Print the least IAM policy that a template needs
-    IamPolicy(iam_policy::Args),
+    IamPolicy(account::PolicyArgs),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the man pages to a folder, such as ~/.local/share/man/man1
-    Manpages { folder: std::path::PathBuf },
+    Manpages { folder: PathBuf },
 }
 
-pub async fn run() -> Result<()> {
-    let words = starcluster::arguments();
-    let parse = |matches: ArgMatches| Ok((Cli::from_arg_matches(&matches)?, matches));
-    let (Cli { command, globals }, matches) =
-        match Cli::command().try_get_matches_from(&words).and_then(parse) {
-            Ok(parsed) => parsed,
-            Err(refusal) => {
-                return Err(
-                    starcluster::advice(&refusal, &Cli::command(), &words).unwrap_or_else(|| refusal.exit())
-                );
-            }
-        };
-    ui::set_volume(globals.volume());
+pub fn main() -> ExitCode {
+    adapters::prepare_process();
+    let outcome = tokio::runtime::Runtime::new().context("cannot start worker threads").and_then(|runtime| {
+        let outcome = runtime.block_on(run());
+        // A name look-up that hangs must not delay the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if !error.message.is_empty() {
+        ui::report(&error);
+    }
+    ExitCode::from(error.exit_code())
+}
+
+async fn run() -> Result<()> {
+    let mut words = starcluster::arguments();
+    // `-v` is taken, so `-vv` counts wherever it would be an error.
+    if let Some(at) = words.iter().take_while(|word| *word != "--").position(|word| word == "-vv")
+        && Cli::command().try_get_matches_from(&words).is_err()
+    {
+        words[at] = "--trace".into();
+    }
+    let matches = Cli::command().try_get_matches_from(&words).map_err(|refusal| {
+        starcluster::advice(&refusal, &Cli::command(), &words).unwrap_or_else(|| refusal.exit())
+    })?;
+    let Cli { command, globals } = Cli::from_arg_matches(&matches).unwrap_or_else(|refusal| refusal.exit());
+    let recorder = ui::Recorder { warning: command_log::warning, error: command_log::error };
+    ui::set_up(globals.verbosity(), recorder);
+    trace::set_up(globals.trace)?;
     // A report is about the command before it.
     if !matches!(&command, Command::Doctor(args) if args.report) {
         let is_dry_run = matches!(&command, Command::Start(args) if args.dry_run);
-        trace::begin(matches.subcommand_name().unwrap_or_default(), is_dry_run);
+        command_log::begin(matches.subcommand_name().unwrap_or_default(), is_dry_run);
     }
     match command {
-        Command::Start(args) => start::run(&globals, *args).await?,
-        Command::Terminate(args) => terminate::run(&globals, args).await?,
-        Command::Listclusters(args) => list::run(&globals, args).await?,
-        Command::Sshmaster(args) => login::to_master(&globals, args).await?,
-        Command::Sshnode(args) => login::to_node(&globals, args).await?,
-        Command::Exec(args) => exec::run(&globals, args).await?,
-        Command::Spothistory(args) => spothistory::run(&globals, args).await?,
-        Command::Health(args) => health::run(&globals, args).await?,
-        Command::Runplugin(args) => runplugin::run(&globals, args).await?,
-        Command::Listplugins(args) => listplugins::run(&globals, args)?,
-        Command::Addnode(args) => resize::add(&globals, args).await?,
-        Command::Removenode(args) => resize::remove(&globals, args).await?,
-        Command::Resize(args) => resize::resize(&globals, args).await?,
-        Command::Watch(args) => watch::run(&globals, args.into()).await?,
-        Command::Loadbalance(args) => watch::run(&globals, args.try_into()?).await?,
-        Command::Interrupt(args) => interrupt::run(&globals, args).await?,
-        Command::Run(args) => run::run(&globals, args).await?,
-        Command::Jobs(args) => jobs::list(&globals, args).await?,
-        Command::Logs(args) => jobs::logs(&globals, args).await?,
-        Command::Cancel(args) => jobs::cancel(&globals, args).await?,
-        Command::Put(args) => copy::put(&globals, args).await?,
-        Command::Get(args) => copy::get(&globals, args).await?,
-        Command::Sync(args) => copy::sync(&globals, args).await?,
-        Command::Forward(args) => forward::run(&globals, args).await?,
-        Command::SshConfig(args) => ssh_config::run(&globals, args).await?,
-        Command::Createvolume(args) => volumes::create(&globals, args).await?,
-        Command::Listvolumes(args) => volumes::list(&globals, args).await?,
-        Command::Resizevolume(args) => volumes::resize(&globals, args).await?,
-        Command::Removevolume(args) => volumes::remove(&globals, args).await?,
-        Command::Sshinstance(args) => login::to_instance(&globals, args).await?,
-        Command::Ebsimage(args) => images::make::copy(&globals, args).await?,
-        Command::Bake(args) => images::make::bake(&globals, args).await?,
-        Command::Listimages(args) => images::list(&globals, args).await?,
-        Command::Removeimage(args) => images::remove(&globals, args).await?,
-        Command::Createkey(args) => keys::create(&globals, args).await?,
-        Command::Removekey(args) => keys::remove(&globals, args).await?,
-        Command::Listing(args) => account::list(&globals, args).await?,
-        Command::Showconsole(args) => account::show_console(&globals, args).await?,
-        Command::Import(args) => import::run(&globals, args).await?,
-        Command::Stop(args) => stop::run(&globals, args).await?,
-        Command::Restart(args) => restart::run(&globals, args).await?,
-        Command::Limits(args) => limits::run(&globals, args).await?,
-        Command::Cost(args) => cost::run(&globals, args).await?,
-        Command::Leftovers(args) => leftovers::run(&globals, args).await?,
-        Command::Doctor(args) => doctor::run(&globals, args).await?,
-        Command::Selftest(args) => selftest::run(&globals, args).await?,
-        Command::IamPolicy(args) => iam_policy::run(&globals, args)?,
-        Command::Init(args) => init::run(&globals, args)?,
-        Command::Show(args) => show::run(&globals, args)?,
-        Command::Completions { shell } => manual::completions(&globals, shell)?,
-        Command::Manpages { folder } => manual::pages(&globals, &folder)?,
+        Command::Start(args) => start::run(&globals, *args).await,
+        Command::Terminate(args) => stop::terminate(&globals, args).await,
+        Command::Listclusters(args) => inspect::list(&globals, args).await,
+        Command::Sshmaster(args) => ssh::to_master(&globals, args).await,
+        Command::Sshnode(args) => ssh::to_node(&globals, args).await,
+        Command::Exec(args) => exec::run(&globals, args).await,
+        Command::Spothistory(args) => spothistory::run(&globals, args).await,
+        Command::Health(args) => inspect::health(&globals, args).await,
+        Command::Runplugin(args) => plugins::run(&globals, args).await,
+        Command::Listplugins { names } => plugins::list(&globals, &names),
+        Command::Addnode(args) => resize::add(&globals, args).await,
+        Command::Removenode(args) => resize::remove(&globals, args).await,
+        Command::Resize(args) => resize::resize(&globals, args).await,
+        Command::Watch(args) => watch::watch(&globals, args).await,
+        Command::Loadbalance(args) => watch::balance(&globals, args).await,
+        Command::Interrupt(args) => resize::interrupt(&globals, args).await,
+        Command::Run(args) => jobs::run(&globals, args).await,
+        Command::Jobs(args) => jobs::list(&globals, args).await,
+        Command::Logs(args) => jobs::logs(&globals, args).await,
+        Command::Cancel(args) => jobs::cancel(&globals, args).await,
+        Command::Put(args) => copy::put(&globals, args).await,
+        Command::Get(args) => copy::get(&globals, args).await,
+        Command::Sync(args) => copy::sync(&globals, args).await,
+        Command::Forward(args) => ssh::forward(&globals, args).await,
+        Command::SshConfig(args) => ssh::ssh_config(&globals, args).await,
+        Command::Createvolume(args) => volumes::create(&globals, args).await,
+        Command::Listvolumes(args) => volumes::list(&globals, args).await,
+        Command::Resizevolume(args) => volumes::resize(&globals, args).await,
+        Command::Removevolume(args) => volumes::remove(&globals, args).await,
+        Command::Sshinstance(args) => ssh::to_instance(&globals, args).await,
+        Command::Ebsimage(args) => images::copy(&globals, args).await,
+        Command::Bake(args) => images::bake(&globals, args).await,
+        Command::Listimages { executable_by_me } => images::list(&globals, executable_by_me).await,
+        Command::Removeimage(args) => images::remove(&globals, args).await,
+        Command::Createkey(args) => account::create_key(&globals, args).await,
+        Command::Removekey(args) => account::remove_key(&globals, args).await,
+        Command::Listing(args) => account::list(&globals, args).await,
+        Command::Showconsole { instance } => account::show_console(&globals, &instance).await,
+        Command::Import(args) => config::import(&globals, args).await,
+        Command::Stop(args) => stop::stop(&globals, args).await,
+        Command::Restart(args) => stop::restart(&globals, args).await,
+        Command::Limits(args) => limits::run(&globals, args).await,
+        Command::Cost(args) => cost::run(&globals, args).await,
+        Command::Leftovers(args) => leftovers::run(&globals, args).await,
+        Command::Doctor(args) => doctor::run(&globals, args).await,
+        Command::Selftest(args) => doctor::selftest(&globals, args).await,
+        Command::IamPolicy(args) => account::policy(&globals, args),
+        Command::Init { file } => config::init(&globals, file),
+        Command::Show { template } => config::show(&globals, template.as_deref()),
+        Command::Completions { shell } => manual::completions(&globals, shell),
+        Command::Manpages { folder } => manual::pages(&globals, &folder),
     }
-    Ok(())
 }

@@ -1,19 +1,16 @@
-//! `addnode`, `removenode` and `resize`.
+//! `addnode`, `removenode`, `resize` and `interrupt`.
 
-use super::access::{self, Books};
-use super::change::{self, Change, Outcome, Shortfall};
+use serde_json::json;
+
 use super::globals::{Globals, check_count};
-use super::ssh_config;
-use crate::cluster::Cluster;
-use crate::config::values::{Dollars, Image, InstanceType, MarketChoice, NodeCount, Zone};
-use crate::config::{Config, Machines, Template};
-use crate::engine::Interrupts;
-use crate::error::{Error, Kind, Result};
-use crate::find::Found;
-use crate::ssh::Login;
-use crate::{names, ui};
+use crate::model::{
+    Dollars, Error, ImageName, InstanceType, NodeCount, OrOff, Result, Span, Zone, names, text,
+};
+use crate::ops::Outcome;
+use crate::ops::resize::{self, NewNodes};
+use crate::ui;
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub struct AddArgs {
     /// The cluster; not needed if you have only one
     name: Option<String>,
@@ -25,7 +22,7 @@ pub struct AddArgs {
     alias: Vec<String>,
     /// Their image, instead of the template's
     #[arg(short, long, value_name = "IMAGE")]
-    image_id: Option<Image>,
+    image_id: Option<ImageName>,
     /// Their type, or several in order of preference
     #[arg(short = 'I', long, value_name = "TYPE", value_delimiter = ',')]
     instance_type: Vec<InstanceType>,
@@ -40,7 +37,7 @@ pub struct AddArgs {
 }
 
 #[derive(clap::Args)]
-pub struct Leave {
+pub struct DrainFlags {
     /// Do not wait for their jobs: signal and requeue them
     #[arg(short, long)]
     force: bool,
@@ -63,7 +60,7 @@ pub struct RemoveArgs {
     #[arg(short, long, hide = true)]
     keep_instance: bool,
     #[command(flatten)]
-    leave: Leave,
+    drain: DrainFlags,
 }
 
 #[derive(clap::Args)]
@@ -72,14 +69,7 @@ pub struct ResizeArgs {
     #[arg(value_name = "SIZE", required = true)]
     words: Vec<String>,
     #[command(flatten)]
-    leave: Leave,
-}
-
-struct Resizing<'a> {
-    globals: &'a Globals,
-    config: Config,
-    found: Found,
-    login: Login,
+    drain: DrainFlags,
 }
 
 pub async fn add(globals: &Globals, args: AddArgs) -> Result<()> {
@@ -87,10 +77,15 @@ pub async fn add(globals: &Globals, args: AddArgs) -> Result<()> {
         return Err(Error::usage("gcluster takes in only nodes that it has launched")
             .hint("remove -x; `gcluster start` sets up any that a killed command left"));
     }
-    let resizing = Resizing::open(globals, args.name.as_deref()).await?;
-    let change = resizing.begin().await?;
-    let numbers = args.numbers(&change.books.record.template, &change.cluster)?;
-    resizing.grow(change, &numbers, &args).await
+    let new = NewNodes {
+        count: args.num_nodes,
+        names: args.alias,
+        image: args.image_id,
+        types: args.instance_type,
+        bid: args.bid,
+        zone: args.availability_zone,
+    };
+    print(globals, resize::add(&globals.lenient_env(), args.name.as_deref(), &new).await?)
 }
 
 pub async fn remove(globals: &Globals, args: RemoveArgs) -> Result<()> {
@@ -100,212 +95,52 @@ pub async fn remove(globals: &Globals, args: RemoveArgs) -> Result<()> {
     }
     let is_named = args.words.first().is_some_and(|first| !names::looks_like_node(first));
     let (name, nodes) = args.words.split_at(usize::from(is_named));
-    let nodes = [nodes, &args.aliases].concat();
+    let (name, nodes) = (name.first().map(String::as_str), [nodes, &args.aliases].concat());
     if !nodes.is_empty() && args.num_nodes.is_some() {
         return Err(Error::usage("both nodes and a number of them are given").hint("give one or the other"));
     }
-    let resizing = Resizing::open(globals, name.first().map(String::as_str)).await?;
-    let mut books = resizing.look().await?;
-    let numbers = match &nodes[..] {
-        [] => resizing.pick(&mut books, args.num_nodes.map_or(1, |count| count.0)).await?,
-        nodes => {
-            nodes.iter().map(|node| resizing.worker(&books.record.template, node)).collect::<Result<_>>()?
-        }
-    };
-    resizing.shrink(books, &numbers, &args.leave).await
+    let (env, count) = (globals.agreeing(args.drain.confirm), args.num_nodes.map_or(1, |count| count.0));
+    print(globals, resize::remove(&env, name, &nodes, count, args.drain.force).await?)
 }
 
 pub async fn resize(globals: &Globals, args: ResizeArgs) -> Result<()> {
-    check_count(&args.words, 1..=2, "resize [NAME] SIZE")?;
-    let (name, size) = args.words.split_at(args.words.len() - 1);
+    let (name, size) = name_and_word(&args.words, "resize [NAME] SIZE")?;
     let NodeCount(size) =
-        size[0].parse().map_err(|fault: String| Error::usage(fault).hint("the size counts the master"))?;
-    let resizing = Resizing::open(globals, name.first().map(String::as_str)).await?;
-    let mut books = resizing.look().await?;
-    if let Some(surplus @ 1..) = books.record.template.wanted_size().checked_sub(size) {
-        let numbers = resizing.pick(&mut books, surplus).await?;
-        return resizing.shrink(books, &numbers, &args.leave).await;
-    }
-    let change = resizing.begin().await?;
-    let template = &change.books.record.template;
-    let numbers: Vec<u32> =
-        template.free_numbers().take(size.saturating_sub(template.wanted_size()) as usize).collect();
-    resizing.grow(change, &numbers, &AddArgs::default()).await
+        size.parse().map_err(|fault: String| Error::usage(fault).hint("the size counts the master"))?;
+    let DrainFlags { force, confirm } = args.drain;
+    print(globals, resize::resize(&globals.lenient_env(), name, size, force, confirm).await?)
 }
 
-impl AddArgs {
-    fn numbers(&self, template: &Template, cluster: &Cluster) -> Result<Vec<u32>> {
-        let zone = &cluster.node("master")?.zone;
-        if self.availability_zone.as_ref().is_some_and(|wanted| wanted.0 != *zone) {
-            return Err(
-                Error::usage(format!("all nodes of {} are in {zone}", cluster.name)).hint("remove -z")
-            );
-        }
-        let count = self.num_nodes.map_or(self.alias.len().max(1), |count| count.0 as usize);
-        NodeCount::try_from(i64::from(template.wanted_size()) + count as i64).map_err(Error::usage)?;
-        if self.alias.is_empty() {
-            return Ok(template.free_numbers().take(count).collect());
-        }
-        let mut numbers = Vec::new();
-        for alias in &self.alias {
-            let is_free = |number: &u32| {
-                (1..1000).contains(number) && !template.roster().contains(number) && !numbers.contains(number)
-            };
-            numbers.push(names::number(alias).filter(is_free).ok_or_else(|| {
-                Error::usage(format!("{alias:?} is taken, or is not a name from node001 to node999"))
-                    .hint("remove -a")
-            })?);
-        }
-        match numbers.len() == count {
-            true => Ok(numbers),
-            false => Err(Error::usage(format!("-n asks for {count} nodes, and -a names {}", numbers.len()))
-                .hint("remove -n")),
-        }
-    }
-
-    /// None if no flag changes them.
-    fn machines(&self, usual: &Machines) -> Option<Machines> {
-        let mut machines = usual.clone();
-        if !self.instance_type.is_empty() {
-            (machines.instance_type, machines.gpus) = (self.instance_type.clone(), None);
-        }
-        if self.bid.is_some() {
-            (machines.market, machines.max_price) = (MarketChoice::Spot, self.bid);
-        }
-        machines.image = self.image_id.clone().unwrap_or(machines.image);
-        Some(machines).filter(|machines| machines != usual)
-    }
+/// The cluster's name, which may be left out, and the one word after it.
+fn name_and_word<'a>(words: &'a [String], usage: &str) -> Result<(Option<&'a str>, &'a str)> {
+    check_count(words, 1..=2, usage)?;
+    let (name, word) = words.split_at(words.len() - 1);
+    Ok((name.first().map(String::as_str), &word[0]))
 }
 
-impl<'a> Resizing<'a> {
-    async fn open(globals: &'a Globals, name: Option<&str>) -> Result<Self> {
-        let config = globals.lenient_config();
-        let found = globals.find(&config, name, false).await?;
-        access::require_checked(&found.cluster)?;
-        Ok(Self { globals, login: access::open_way_in(&found, &config).await?, config, found })
-    }
+fn print(globals: &Globals, Outcome { cluster, record, .. }: Outcome) -> Result<()> {
+    ui::clusters::warn_if_short(&cluster, &record.template);
+    let (table, size) = (ui::clusters::node_table(&cluster, None), text::count(cluster.nodes.len(), "node"));
+    let text = format!("{table}\n{} is ready, with {size}.", cluster.name);
+    globals.print(ui::clusters::to_json(&cluster, None), text)
+}
 
-    async fn look(&self) -> Result<Books> {
-        Books::enter(&*self.found.provider, &self.found.cluster, &self.config, self.login.clone(), false)
-            .await
-    }
+#[derive(clap::Args)]
+pub struct InterruptArgs {
+    /// The cluster, if you have several; and the worker
+    #[arg(value_name = "NODE", required = true)]
+    words: Vec<String>,
+    /// How long before its end the node is warned; `off` ends it without a warning
+    #[arg(long, value_name = "TIME", default_value = "2m")]
+    notice: OrOff<Span>,
+}
 
-    async fn begin(&self) -> Result<Change<'_>> {
-        Change::begin(&*self.found.provider, &self.found.cluster, &self.config, &self.login).await
-    }
-
-    /// A lost worker counts too, since the cluster still wants it.
-    fn worker(&self, template: &Template, word: &str) -> Result<u32> {
-        let (cluster, lost) =
-            (&self.found.cluster, names::number(word).filter(|it| template.roster().contains(it)));
-        match lost.map_or_else(|| cluster.node(word).map(|node| node.number()), Ok) {
-            Ok(names::MASTER) => Err(Error::usage("the master cannot be removed: the home folder is on it")
-                .hint(format!(
-                    "`gcluster stop {0}` keeps it stopped, and `gcluster terminate {0}` ends it",
-                    cluster.name
-                ))),
-            number => number.map_err(|error| Error { kind: Kind::Usage, ..error }),
-        }
-    }
-
-    /// Lost workers first, then those without a job, the highest first.
-    async fn pick(&self, books: &mut Books, count: u32) -> Result<Vec<u32>> {
-        let (cluster, mut numbers) = (&self.found.cluster, Vec::from_iter(books.record.template.roster()));
-        if count as usize > numbers.len() {
-            let has = ui::count(numbers.len(), "worker");
-            return Err(Error::usage(format!(
-                "{} has {has}, and its master cannot be removed",
-                cluster.name
-            )));
-        }
-        let busy = books.helm.look_out(true).await?.demand.unwrap_or_default().busy;
-        numbers.reverse();
-        numbers.sort_by_key(|number| {
-            (cluster.alive().any(|node| node.number() == *number), busy.contains(number))
-        });
-        numbers.truncate(count as usize);
-        numbers.sort_unstable();
-        Ok(numbers)
-    }
-
-    async fn grow(&self, change: Change<'_>, numbers: &[u32], args: &AddArgs) -> Result<()> {
-        let template = &change.books.record.template;
-        let wanted = template.with_nodes(numbers, args.machines(&template.workers).as_ref());
-        let (shortfall, was_ready) =
-            (Shortfall::UpTo(change.missing().len() as u32), change.cluster.state() == "ready");
-        match change.apply(wanted, shortfall, !self.globals.yes).await {
-            Ok(outcome) => self.report(&outcome),
-            Err(error) if was_ready && error.kind != Kind::Interrupted => {
-                Err(self.restore(error, false).await)
-            }
-            Err(error) => Err(error),
-        }
-    }
-
-    async fn shrink(&self, mut books: Books, numbers: &[u32], leave: &Leave) -> Result<()> {
-        if !self.globals.yes && !leave.confirm {
-            let (nodes, name) = (names::list(numbers), &self.found.cluster.name);
-            ui::confirm(
-                &[format!(
-                    "{nodes} of {name} will be terminated, with /scratch and all else that is not shared."
-                )],
-                "Remove?",
-            )?;
-        }
-        let drained = async {
-            loop {
-                if !leave.force {
-                    change::await_jobs(&mut books.helm, &books.record, numbers).await?;
-                }
-                let mut change = self.begin().await?;
-                if leave.force {
-                    change.evict(numbers).await;
-                // Another change may have opened the nodes again meanwhile.
-                } else if change
-                    .books
-                    .helm
-                    .drain(&change.books.record, crate::node::Leaving::Removal, numbers)
-                    .await?
-                {
-                    continue;
-                }
-                return Ok(change);
-            }
-        };
-        let mut change = match Interrupts::catch()?.until(1, drained).await {
-            Ok(change) => change,
-            Err(error) => return Err(self.restore(error, true).await),
-        };
-        change.end(numbers, false).await?;
-        self.report(&change.finish_removal().await?)
-    }
-
-    /// After a failure, tells the nodes again who the members are, which also opens any that were drained.
-    async fn restore(&self, error: Error, were_drained: bool) -> Error {
-        Interrupts::forgive();
-        let (provider, Cluster { name, place, .. }) = (&*self.found.provider, &self.found.cluster);
-        let restored = async {
-            if were_drained
-                || Cluster::new(name, place, provider.observe(Some(name)).await?).state() != "ready"
-            {
-                ui::status(format!("Putting {name} back as it was"));
-                self.begin().await?.finish_removal().await?;
-            }
-            Ok::<(), Error>(())
-        };
-        match restored.await {
-            Ok(()) => error.detail(format!("{name} is ready, with the nodes that it had")),
-            Err(also) => error.and(also).hint(format!("`gcluster start {name}` makes it ready again")),
-        }
-    }
-
-    fn report(&self, Outcome { cluster, record, .. }: &Outcome) -> Result<()> {
-        ssh_config::refresh(cluster, Some(&self.login));
-        ui::clusters::warn_if_short(cluster, &record.template);
-        if self.globals.json {
-            return ui::json(&ui::clusters::to_json(cluster, None));
-        }
-        ui::result(ui::clusters::node_table(cluster, None))?;
-        ui::result(format!("{} is ready, with {}.", cluster.name, ui::count(cluster.nodes.len(), "node")))
-    }
+pub async fn interrupt(globals: &Globals, args: InterruptArgs) -> Result<()> {
+    let (name, worker) = name_and_word(&args.words, "interrupt [NAME] NODE")?;
+    let (cluster, node) = resize::interrupt(&globals.lenient_env(), name, worker, args.notice.0).await?;
+    let (name, worker, start) = (&cluster.name, node.name(), cluster.start_command());
+    let document = json!({ "name": name, "node": worker, "id": node.id });
+    globals.print(document, format!("{worker} of {name} is lost."))?;
+    globals.note(format!("`heal = true`, `gcluster watch {name}` or `{start}` replaces it."));
+    Ok(())
 }

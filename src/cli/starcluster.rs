@@ -1,12 +1,15 @@
-//! StarCluster's habits: its flags before the command, and what replaces those that gcluster lacks.
+//! StarCluster's flags before the command, and advice for the commands and flags that gcluster lacks.
 
 use std::ffi::OsString;
 
 use clap::error::{ContextKind, ErrorKind};
 
-use crate::error::Error;
+use crate::model::Error;
 
 const NO_HOST: &str = "no machine is launched for this any more, so leave it out";
+const NO_CLASSIC: &str = "EC2-Classic is gone, and all prices are the VPC's; leave it out";
+const GROWS_IN_PLACE: &str = "a volume now grows in place, with its file system; leave it out";
+const SIZE_OF_DISK: &str = "the image has the size of the node's disk, and `disk` in a template enlarges it";
 const HOST_FLAGS: &str = "-k --keypair -H --host-instance -i --image-id -I --instance-type -d --detach-volume -s --shutdown-volume-host";
 
 const COMMANDS: [(&str, &str); 5] = [
@@ -19,11 +22,7 @@ const COMMANDS: [(&str, &str); 5] = [
 
 /// A command, its flags, and the advice.
 const FLAGS: [(&str, &str, &str); 12] = [
-    (
-        "spothistory",
-        "-v --vpc -c --classic",
-        "EC2-Classic is gone, and all prices are the VPC's; leave it out",
-    ),
+    ("spothistory", "-v --vpc -c --classic", NO_CLASSIC),
     ("listvolumes", "-a --attach-status", "use --status in-use or --status available"),
     ("listvolumes", "-i --snapshot-id", "--json shows each volume's snapshot"),
     ("listvolumes", "-d --show-deleted", "EC2 forgets a deleted volume within minutes; leave it out"),
@@ -31,17 +30,9 @@ const FLAGS: [(&str, &str, &str); 12] = [
     ("createvolume", "-b --bid", NO_HOST),
     ("createvolume", HOST_FLAGS, NO_HOST),
     ("resizevolume", HOST_FLAGS, NO_HOST),
-    (
-        "resizevolume",
-        "-z --zone -r --resizefs-cmd",
-        "a volume now grows in place, with its file system; leave it out",
-    ),
+    ("resizevolume", "-z --zone -r --resizefs-cmd", GROWS_IN_PLACE),
     ("ebsimage", "-k --kernel-id -r --ramdisk-id", "today's images boot their own kernel; leave it out"),
-    (
-        "ebsimage",
-        "-s --root-volume-size",
-        "the image has the size of the node's disk, and `disk` in a template enlarges it",
-    ),
+    ("ebsimage", "-s --root-volume-size", SIZE_OF_DISK),
     ("ebsimage", "-D --snapshot-description", "the snapshot gets the image's name; use -d for the image"),
 ];
 
@@ -50,9 +41,7 @@ pub fn arguments() -> Vec<OsString> {
     const WITH_VALUE: [&str; 3] = ["--config", "--region", "--profile"];
     let mut words: Vec<OsString> = std::env::args_os().collect();
     let mut index = 1;
-    while let Some(word) =
-        words.get(index).and_then(|word| word.to_str()).filter(|word| word.starts_with('-'))
-    {
+    while let Some(word) = words.get(index).and_then(|it| it.to_str()).filter(|it| it.starts_with('-')) {
         let long = match word.split_at_checked(2) {
             Some(("-c", "")) => "--config".to_owned(),
             Some(("-r", "")) => "--region".to_owned(),
@@ -76,10 +65,8 @@ pub fn advice(refusal: &clap::Error, cli: &clap::Command, words: &[OsString]) ->
         let (_, advice) = COMMANDS.iter().find(|(names, _)| has(names, &name))?;
         return Some(Error::usage(format!("gcluster does not have StarCluster's `{name}`")).hint(*advice));
     }
-    let flag = refusal
-        .get(ContextKind::InvalidArg)
-        .filter(|_| refusal.kind() == ErrorKind::UnknownArgument)?
-        .to_string();
+    let is_unknown = refusal.kind() == ErrorKind::UnknownArgument;
+    let flag = refusal.get(ContextKind::InvalidArg).filter(|_| is_unknown)?.to_string();
     let command = words.iter().find_map(|word| cli.find_subcommand(word))?.get_name();
     let (.., advice) = FLAGS.iter().find(|(name, flags, _)| *name == command && has(flags, &flag))?;
     Some(Error::usage(format!("`{command}` does not have StarCluster's {flag}")).hint(*advice))

@@ -5,45 +5,54 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::storage::{Bucket, VolumeTable};
-use super::values::{
-    Checksum, DiskSize, Dollars, Gpus, GroupId, Hops, Image, InstanceType, MarketChoice, NodeCount,
-    OneOrMore, OrOff, Port, Project, ProviderKind, Region, Shell, Source, Span, Tags, UserName, Zone,
+use super::source::TomlSource;
+use crate::model::{
+    AwsTable, Bucket, Checksum, DiskSize, Dollars, Error, GcpTable, Gpus, GroupId, Hops, ImageName,
+    IngressSource, InstanceType, LocalTable, MarketChoice, NodeCount, OneOrMore, OrOff, Port, ProviderName,
+    Region, Result, Shell, Span, Tags, UserName, VolumeTable, Zone,
 };
+use crate::ports::Registry;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct File {
     pub default_template: Option<String>,
-    pub aws: Aws,
-    pub local: Local,
+    pub aws: AwsTable,
+    pub local: LocalTable,
     pub cluster: BTreeMap<String, Layer>,
     pub key: BTreeMap<String, Key>,
     pub plugin: BTreeMap<String, toml::Table>,
-    pub gcp: Option<Gcp>,
+    pub gcp: Option<GcpTable>,
     pub volume: BTreeMap<String, VolumeTable>,
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "an [aws] table")]
-pub struct Aws {
-    pub region: Option<Region>,
-    pub profile: Option<String>,
-}
+impl File {
+    pub(super) fn parse(source: &TomlSource, providers: &Registry) -> Result<Self> {
+        let file: Self = source.parse().map_err(|error| match source.is_starcluster() {
+            true => Error::usage(format!("{} is a StarCluster config", source.name))
+                .hint(format!("`gcluster import {} -o gcluster.toml` converts it", source.name)),
+            false => error,
+        })?;
+        for (name, layer) in &file.cluster {
+            let known = layer.provider.as_ref().map(|it| providers.named(&it.0)).transpose();
+            let value = || source.spans(&["cluster", name, "provider"]).map(|(_, value)| value);
+            known.map_err(|error| source.point(value(), error))?;
+        }
+        Ok(file)
+    }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [gcp] table")]
-pub struct Gcp {
-    pub project: Option<Project>,
-    pub region: Option<Region>,
-    pub service_account: Option<String>,
-    pub scopes: Option<Vec<String>>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [local] table")]
-pub struct Local {
-    pub base_image: Option<String>,
+    /// Of a file that has a fault, what says where its clusters are.
+    pub(super) fn recover(source: &TomlSource) -> Self {
+        let aws =
+            AwsTable { region: source.recover("aws", "region"), profile: source.recover("aws", "profile") };
+        let (project, region) = (source.recover("gcp", "project"), source.recover("gcp", "region"));
+        let gcp = GcpTable { project, region, ..GcpTable::default() };
+        Self {
+            aws,
+            gcp: Some(gcp).filter(|it| it.project.is_some() || it.region.is_some()),
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -77,11 +86,11 @@ layer! {
     #[serde(expecting = "a [cluster.NAME] table")]
     Layer {
         extends: String,
-        provider: ProviderKind,
+        provider: ProviderName,
         size: NodeCount,
         instance_type: OneOrMore<InstanceType>,
         gpus: Gpus,
-        image: Image,
+        image: ImageName,
         market: MarketChoice,
         max_price: Dollars,
         disk: DiskSize,
@@ -91,7 +100,7 @@ layer! {
         key: String,
         share_home: bool,
         plugins: Vec<String>,
-        ssh_from: OneOrMore<Source>,
+        ssh_from: OneOrMore<IngressSource>,
         ports: Vec<Port>,
         tags: Tags,
         region: OneOrMore<Region>,
@@ -130,7 +139,7 @@ layer! {
     #[serde(expecting = "a [cluster.NAME.master] table")]
     MasterLayer {
         instance_type: OneOrMore<InstanceType>,
-        image: Image,
+        image: ImageName,
         market: MarketChoice,
         disk: DiskSize,
         run_jobs: bool,
@@ -143,14 +152,14 @@ pub struct GroupLayer {
     pub count: NodeCount,
     pub instance_type: Option<OneOrMore<InstanceType>>,
     pub gpus: Option<Gpus>,
-    pub image: Option<Image>,
+    pub image: Option<ImageName>,
     pub market: Option<MarketChoice>,
     pub max_price: Option<Dollars>,
 }
 
 impl Layer {
     pub fn extend(mut self, mut parent: Self) -> Self {
-        // Both keys say which machine to rent, so setting either replaces both.
+        // Both keys say what to launch, so setting either replaces both.
         if self.instance_type.is_some() || self.gpus.is_some() {
             (parent.instance_type, parent.gpus) = (None, None);
         }

@@ -1,88 +1,64 @@
 //! Finding and reading the config.
 
 pub mod file;
+pub mod import;
+pub mod plugin;
 mod resolve;
-mod roster;
 pub mod source;
-mod storage;
-mod template;
-pub mod values;
+mod volumes;
 
 use std::path::{Path, PathBuf};
 
-pub use self::resolve::{Lineage, unbuilt};
+use self::file::File;
+pub use self::resolve::{ExtendsChain, unbuilt};
 use self::source::TomlSource;
-pub use self::storage::{Access, VolumeId, VolumeSpec, check_throughput};
-pub use self::template::{Machines, Pool, Template};
-use crate::error::{Error, Result};
-use crate::ssh::KeySource;
-use crate::{import, state, ui};
+use crate::model::{Error, ErrorContext, KeySource, Result, Template};
+use crate::ports::{Events, Registry};
 
 pub const EXAMPLE: &str = include_str!("../../config.example.toml");
 
-#[derive(Debug)]
 pub struct Config {
-    pub file: file::File,
+    /// With this file's tables.
+    pub providers: Registry,
+    pub file: File,
     pub source: TomlSource,
     /// None for the embedded example.
     pub path: Option<PathBuf>,
 }
 
 impl Config {
-    pub fn load(flag: Option<&Path>) -> Result<Self> {
+    /// As much as can be read, with the fault if there is one: it must not keep a cluster billing.
+    pub fn load(flag: Option<&Path>, providers: &Registry, events: &Events) -> (Self, Option<Error>) {
         let path = locate(flag);
         let source = match &path {
             Some(path) => TomlSource::read(path)
-                .map_err(|error| error.hint("`gcluster init FILE` writes a config to start from"))?,
+                .map_err(|error| error.hint("`gcluster init FILE` writes a config to start from")),
             None => {
                 if let Some(old) = import::usual_file().filter(|file| file.exists()) {
-                    let advice = format!(
+                    events.warn_once(format!(
                         "you have no config, but StarCluster has one in {}; `gcluster import` converts it",
                         old.display()
-                    );
-                    ui::warn_once("import", advice);
+                    ));
                 }
-                TomlSource::new("the built-in example config", EXAMPLE)
+                Ok(TomlSource::new("the built-in example config", EXAMPLE))
             }
         };
-        Self::read(source, path)
+        let file = source.clone().and_then(|source| File::parse(&source, providers));
+        let (fault, source) = (file.as_ref().err().cloned(), source.unwrap_or_default());
+        (Self::new(file.unwrap_or_else(|_| File::recover(&source)), source, path, providers), fault)
     }
 
-    pub fn from_text(name: &str, text: &str) -> Result<Self> {
-        Self::read(TomlSource::new(name, text), None)
+    pub fn from_text(name: &str, text: &str, providers: &Registry) -> Result<Self> {
+        let source = TomlSource::new(name, text);
+        Ok(Self::new(File::parse(&source, providers)?, source, None, providers))
     }
 
-    fn read(source: TomlSource, path: Option<PathBuf>) -> Result<Self> {
-        let file: file::File =
-            source.parse().map_err(|error| match source.has_line_like(&["[cluster ", "[aws info]"]) {
-                true => Error::usage(format!("{} is a StarCluster config", source.name))
-                    .hint(format!("`gcluster import {} -o gcluster.toml` converts it", source.name)),
-                false => error,
-            })?;
-        Ok(Self { file, source, path })
-    }
-
-    /// As much as can be read, with the fault if there is one: it must not keep a cluster billing.
-    pub fn load_leniently(flag: Option<&Path>) -> (Self, Option<Error>) {
-        let fault = match Self::load(flag) {
-            Ok(config) => return (config, None),
-            Err(fault) => fault,
-        };
-        let path = locate(flag);
-        let source = path.as_deref().and_then(|path| TomlSource::read(path).ok());
-        let source = source.unwrap_or_else(|| TomlSource::new("", ""));
-        let aws = file::Aws {
-            region: source.salvage(&["aws", "region"]).and_then(|region| region.parse().ok()),
-            profile: source.salvage(&["aws", "profile"]),
-        };
-        let project = source.salvage(&["gcp", "project"]).and_then(|project| project.parse().ok());
-        let region = source.salvage(&["gcp", "region"]).and_then(|region| region.parse().ok());
-        let gcp = (project.is_some() || region.is_some()).then(|| file::Gcp {
-            project,
-            region,
-            ..Default::default()
-        });
-        (Self { file: file::File { aws, gcp, ..Default::default() }, source, path }, Some(fault))
+    fn new(file: File, source: TomlSource, path: Option<PathBuf>, providers: &Registry) -> Self {
+        let mut providers = providers.clone();
+        providers.settings.aws = file.aws.clone();
+        providers.settings.gcp = file.gcp.clone();
+        providers.settings.local = file.local.clone();
+        Self { providers, file, source, path }
     }
 
     pub fn default_template(&self) -> Result<&str> {
@@ -130,6 +106,11 @@ impl Config {
     }
 }
 
+pub fn user_file() -> Result<PathBuf> {
+    use etcetera::base_strategy::{BaseStrategy, Xdg};
+    Ok(Xdg::new().context("cannot find your home folder")?.config_dir().join("gcluster/config.toml"))
+}
+
 /// The file that `--config` or the environment names.
 pub fn named_path(flag: Option<&Path>) -> Option<PathBuf> {
     let variable = std::env::var_os("GCLUSTER_CONFIG").filter(|value| !value.is_empty());
@@ -137,6 +118,6 @@ pub fn named_path(flag: Option<&Path>) -> Option<PathBuf> {
 }
 
 pub fn locate(flag: Option<&Path>) -> Option<PathBuf> {
-    let usual = [Some(PathBuf::from("gcluster.toml")), state::user_config().ok()];
+    let usual = [Some(PathBuf::from("gcluster.toml")), user_file().ok()];
     named_path(flag).or_else(|| usual.into_iter().flatten().find(|path| path.symlink_metadata().is_ok()))
 }

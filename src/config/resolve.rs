@@ -2,22 +2,21 @@
 
 use super::Config;
 use super::file::{GroupLayer, Layer, MasterLayer};
-use super::template::{Group, Machines, Master, Template};
-use super::values::{
-    Image, MarketChoice, OrOff, Protocol, ProviderKind, Region, Shell, Source, Span, UserName,
+use crate::model::{
+    Error, Group, IngressSource, LOGIN_ACCOUNT, MarketChoice, Master, NodeSpec, OrOff, Pool, Protocol,
+    ProviderName, Region, Result, Shell, Span, Template, UserName,
 };
-use crate::error::{Error, Result};
-use crate::node::LOGIN_ACCOUNT;
+use crate::ports::Backend;
 
 const DEEPEST: usize = 32;
 
 /// A template and its ancestors, the template first.
-pub struct Lineage<'a> {
+pub struct ExtendsChain<'a> {
     config: &'a Config,
     names: Vec<&'a str>,
 }
 
-impl<'a> Lineage<'a> {
+impl<'a> ExtendsChain<'a> {
     pub fn of(config: &'a Config, name: &'a str) -> Result<Self> {
         let templates = &config.file.cluster;
         let mut names: Vec<&str> = Vec::new();
@@ -60,132 +59,79 @@ impl<'a> Lineage<'a> {
         }
         let names = layer.volumes.as_deref().unwrap_or_default();
         let volumes = self.config.volumes(names, |error| self.at("volumes", error))?;
-        let template = Template { volumes, ..with_defaults(layer, flags, self.config) };
-        self.check(&template).map_err(|(key, error)| self.at(key, error))?;
+        let providers = &self.config.providers;
+        let backend =
+            layer.provider.as_ref().map_or(Ok(providers.of_region(None)), |it| providers.named(&it.0))?;
+        let template = Template { volumes, ..with_defaults(layer, flags, self.config, backend) };
+        self.check(&template, backend).map_err(|(key, error)| self.at(key, error))?;
         Ok(template)
     }
 
-    fn check(&self, template: &Template) -> Result<(), (&'static str, Error)> {
-        let fault = |key, message: String, hint: &str| Err((key, Error::usage(message).hint(hint)));
-        let is_foreign =
-            |region: &&Region| ![ProviderKind::Local, region.provider()].contains(&template.provider);
+    fn check(&self, template: &Template, backend: &dyn Backend) -> Result<(), (&'static str, Error)> {
+        let fault = |key, message: &str, hint: &str| Err((key, Error::usage(message).hint(hint)));
+        let (provider, size) = (backend.capabilities(), template.size);
+        let is_foreign = |region: &&Region| provider.flag.is_none() && !backend.has_region(region);
         if let Some(region) = template.region.iter().find(is_foreign) {
             let message = format!("{region} is a region of another cloud than this template's");
-            return fault(
-                "region",
-                message,
-                "AWS's look like us-east-1, and Google's, for `provider = \"gcp\"`, like us-central1",
-            );
+            let hint = "AWS's look like us-east-1, and Google's, for `provider = \"gcp\"`, like us-central1";
+            return fault("region", &message, hint);
         }
-        match template.provider {
-            ProviderKind::Gcp => crate::provider::gcp::check_template(template)?,
-            ProviderKind::Ec2 if template.service_account.is_some() || !template.scopes.is_empty() => {
-                let message = "`service_account` and `scopes` are for Google Cloud".to_owned();
-                return fault("service_account", message, "on EC2, use `instance_profile` or `buckets`");
-            }
-            _ => {}
-        }
+        backend.check_template(template)?;
         if template.region.len() > 1 && (template.zone.is_some() || template.subnet.is_some()) {
-            let message = "a `zone` or a `subnet` is in one region, but several are listed".to_owned();
+            let message = "a `zone` or a `subnet` is in one region, but several are listed";
             return fault("region", message, "name one region");
         }
-        if template.min_size > template.size {
-            return fault(
-                "min_size",
-                "`min_size` is above `size`".to_owned(),
-                "lower it; both count the master",
-            );
+        if template.min_size > size {
+            return fault("min_size", "`min_size` is above `size`", "lower it; both count the master");
         }
-        if template.proxy_jump.is_some() && template.proxy_command.is_some() {
-            return fault(
-                "proxy_command",
-                "both `proxy_jump` and `proxy_command` are set".to_owned(),
-                "keep one",
-            );
+        if let Some(line) = &template.proxy_command {
+            if template.proxy_jump.is_some() {
+                return fault("proxy_command", "both `proxy_jump` and `proxy_command` are set", "keep one");
+            } else if !line.contains("%h") || line.contains(char::is_control) {
+                let message = "`proxy_command` must be one line that connects to %h, the node's address";
+                return fault("proxy_command", message, "for example: \"ssh -W %h:%p bastion\"");
+            }
         }
-        if template
-            .proxy_command
-            .as_ref()
-            .is_some_and(|line| !line.contains("%h") || line.contains(char::is_control))
-        {
+        let (grouped, workers) = (template.group.iter().map(|group| group.count).sum::<u32>(), size - 1);
+        if grouped > workers {
             let message =
-                "`proxy_command` must be one line that connects to %h, the node's address".to_owned();
-            return fault("proxy_command", message, "for example: \"ssh -W %h:%p bastion\"");
+                format!("the groups hold {grouped} workers, but size {size} has room for {workers}");
+            let hint = "raise `size`, which counts the master too, or lower a group's `count`";
+            return fault("size", &message, hint);
         }
-        let grouped: u32 = template.group.iter().map(|group| group.count).sum();
-        if grouped >= template.size {
-            let workers = template.size - 1;
-            let message = format!(
-                "the groups hold {grouped} workers, but size {} has room for {workers}",
-                template.size
-            );
-            return fault(
-                "size",
-                message,
-                "raise `size`, which counts the master too, or lower a group's `count`",
-            );
-        }
-        let unnamed = template
-            .pools()
-            .iter()
-            .any(|pool| pool.machines.is_automatic() && !(pool.is_master() && template.size > 1));
-        if unnamed && template.provider != ProviderKind::Local {
+        let is_unnamed = |pool: &Pool| pool.spec.is_automatic() && !(pool.is_master() && size > 1);
+        if provider.has_machines && template.pools().iter().any(is_unnamed) {
             let message = format!("the template `{}` does not say what to rent", self.names[0]);
-            return fault(
-                "instance_type",
-                message,
-                "add `gpus = \"L4:1\"` or `instance_type = \"g6.xlarge\"`",
-            );
+            let hint = "add `gpus = \"L4:1\"` or `instance_type = \"g6.xlarge\"`";
+            return fault("instance_type", &message, hint);
         }
         if template.user.0 == LOGIN_ACCOUNT {
             let message = format!("`{LOGIN_ACCOUNT}` is gcluster's own account");
-            return fault("user", message, "choose another `user`");
+            return fault("user", &message, "choose another `user`");
         }
         if template.share_home && template.login_user.as_ref() == Some(&template.user) {
-            let message = "`login_user` cannot be the cluster user, whose home is shared".to_owned();
-            return fault(
-                "login_user",
-                message,
-                "remove `login_user`; gcluster then makes an account of its own",
-            );
-        }
-        if template.provider == ProviderKind::Ec2
-            && template.subnet.as_ref().is_some_and(|id| !id.starts_with("subnet-"))
-        {
-            let message = "`subnet` is not a subnet's id".to_owned();
-            return fault("subnet", message, "an id looks like \"subnet-0123456789abcdef0\"");
+            let message = "`login_user` cannot be the cluster user, whose home is shared";
+            let hint = "remove `login_user`; gcluster then makes an account of its own";
+            return fault("login_user", message, hint);
         }
         if template.security_groups.len() > 4 {
-            let message = "`security_groups` lists more than 4".to_owned();
+            let message = "`security_groups` lists more than 4";
             return fault("security_groups", message, "a node can have 5, and one is the cluster's own");
         }
         if template.ports.iter().any(|it| it.port.is_some() == (it.protocol == Protocol::Icmp)) {
-            let message =
-                "each of `ports` needs a `port`, unless its protocol is icmp, which has none".to_owned();
+            let message = "each of `ports` needs a `port`, unless its protocol is icmp, which has none";
             return fault("ports", message, "for example: { port = 8888 }, or { protocol = \"icmp\" }");
         }
         if template.buckets.len() > 10 {
-            return fault(
-                "buckets",
-                "`buckets` lists more than 10".to_owned(),
-                "name a folder that holds several",
-            );
+            return fault("buckets", "`buckets` lists more than 10", "name a folder that holds several");
         }
         if template.heal_binary.as_deref().is_some_and(is_url) != template.heal_checksum.is_some() {
-            let message =
-                "`heal_checksum` goes with an address in `heal_binary`, and only with that".to_owned();
-            return fault(
-                "heal_binary",
-                message,
-                "write both, the checksum as \"sha256:…\", or give a file's path",
-            );
+            let message = "`heal_checksum` goes with an address in `heal_binary`, and only with that";
+            let hint = "write both, the checksum as \"sha256:…\", or give a file's path";
+            return fault("heal_binary", message, hint);
         }
         if template.min_nodes.zip(template.max_nodes).is_some_and(|(least, most)| least > most) {
-            return fault(
-                "min_nodes",
-                "`min_nodes` is above `max_nodes`".to_owned(),
-                "lower it; both count the master",
-            );
+            return fault("min_nodes", "`min_nodes` is above `max_nodes`", "lower it; both count the master");
         }
         if let Some(name) = &template.key {
             self.config.key(name).map_err(|error| ("key", error))?;
@@ -202,14 +148,14 @@ fn is_url(text: &str) -> bool {
     text.starts_with("https://") || text.starts_with("http://")
 }
 
-fn with_defaults(layer: Layer, flags: &Layer, config: &Config) -> Template {
+fn with_defaults(layer: Layer, flags: &Layer, config: &Config, backend: &dyn Backend) -> Template {
     let size = layer.size.map_or(1, |size| size.0);
     // A lone node holds the user's files, so it is spot only on request.
     let usual_market = if size == 1 { MarketChoice::OnDemand } else { MarketChoice::Spot };
-    let workers = Machines {
+    let workers = NodeSpec {
         instance_type: layer.instance_type.map(|types| types.0).unwrap_or_default(),
         gpus: layer.gpus,
-        image: layer.image.unwrap_or_else(|| Image("deep-learning".into())),
+        image: layer.image.unwrap_or_default(),
         market: layer.market.unwrap_or(usual_market),
         max_price: layer.max_price,
         disk: layer.disk,
@@ -217,35 +163,33 @@ fn with_defaults(layer: Layer, flags: &Layer, config: &Config) -> Template {
     let master_layer = layer.master.unwrap_or_default();
     let master = Master {
         run_jobs: master_layer.run_jobs.filter(|_| size > 1),
-        machines: match size {
+        spec: match size {
             1 => lone_master(flags.master.clone().unwrap_or_default(), &workers),
             _ => master(master_layer, &workers),
         },
     };
     // A size of 1 from the command line turns any template into a single host.
     let groups = layer.group.filter(|_| size > 1 || flags.size.is_none()).unwrap_or_default();
-    let is_cloud = layer.provider != Some(ProviderKind::Local);
+    let provider = backend.capabilities();
     let (proxy_jump, proxy_command) =
-        if is_cloud { (layer.proxy_jump, layer.proxy_command) } else { (None, None) };
-    let is_gcp = layer.provider == Some(ProviderKind::Gcp);
-    let gcp = config.file.gcp.clone().filter(|_| is_gcp).unwrap_or_default();
-    let usual_region = if is_gcp { gcp.region } else { config.file.aws.region.clone() };
+        if provider.is_remote { (layer.proxy_jump, layer.proxy_command) } else { (None, None) };
+    let defaults = backend.template_defaults(&config.providers.settings);
     let min_size = layer.min_size.map_or(size, |least| least.0);
     Template {
-        provider: layer.provider.unwrap_or_default(),
+        provider: ProviderName(provider.name.into()),
         size,
         min_size: if flags.size.is_some() { min_size.min(size) } else { min_size },
         user: layer.user.unwrap_or_else(|| UserName("gcluster".into())),
         shell: layer.shell.unwrap_or_else(|| Shell("bash".into())),
         // A cloud image's accounts do not exist in a container.
-        login_user: layer.login_user.filter(|_| is_cloud),
+        login_user: layer.login_user.filter(|_| provider.has_machines),
         key: layer.key,
         share_home: layer.share_home.unwrap_or(true),
         plugins: layer.plugins.unwrap_or_default(),
-        ssh_from: layer.ssh_from.map_or(vec![Source::Auto], |sources| sources.0),
+        ssh_from: layer.ssh_from.map_or(vec![IngressSource::Auto], |sources| sources.0),
         ports: layer.ports.unwrap_or_default(),
         tags: layer.tags.unwrap_or_default(),
-        region: layer.region.map_or_else(|| Vec::from_iter(usual_region), |r| r.0),
+        region: layer.region.map_or_else(|| Vec::from_iter(defaults.region), |r| r.0),
         zone: layer.zone,
         subnet: layer.subnet,
         public_ip: layer.public_ip.unwrap_or(proxy_jump.is_none() && proxy_command.is_none()),
@@ -257,8 +201,8 @@ fn with_defaults(layer: Layer, flags: &Layer, config: &Config) -> Template {
         budget: layer.budget.and_then(|limit| limit.0),
         boot_timeout: layer.boot_timeout.unwrap_or(Span::minutes(10)),
         instance_profile: layer.instance_profile,
-        service_account: layer.service_account.or(gcp.service_account),
-        scopes: layer.scopes.or(gcp.scopes).unwrap_or_default(),
+        service_account: layer.service_account.or(defaults.service_account),
+        scopes: layer.scopes.unwrap_or(defaults.scopes),
         ebs_optimized: layer.ebs_optimized,
         placement_group: layer.placement_group.or(layer.efa).unwrap_or(false) && size > 1,
         efa: layer.efa.unwrap_or(false),
@@ -281,9 +225,9 @@ fn with_defaults(layer: Layer, flags: &Layer, config: &Config) -> Template {
     }
 }
 
-fn master(layer: MasterLayer, workers: &Machines) -> Machines {
+fn master(layer: MasterLayer, workers: &NodeSpec) -> NodeSpec {
     let market = layer.market.unwrap_or(MarketChoice::OnDemand);
-    Machines {
+    NodeSpec {
         instance_type: layer.instance_type.map(|types| types.0).unwrap_or_default(),
         gpus: None,
         image: layer.image.unwrap_or_else(|| workers.image.clone()),
@@ -294,24 +238,24 @@ fn master(layer: MasterLayer, workers: &Machines) -> Machines {
 }
 
 /// At size 1 the `[master]` table does not apply, though the flags that name the master do.
-fn lone_master(flags: MasterLayer, cluster: &Machines) -> Machines {
-    let mut machines = cluster.clone();
+fn lone_master(flags: MasterLayer, cluster: &NodeSpec) -> NodeSpec {
+    let mut spec = cluster.clone();
     if let Some(types) = flags.instance_type {
-        (machines.instance_type, machines.gpus) = (types.0, None);
+        (spec.instance_type, spec.gpus) = (types.0, None);
     }
-    machines.image = flags.image.unwrap_or(machines.image);
-    machines.market = flags.market.unwrap_or(machines.market);
-    machines
+    spec.image = flags.image.unwrap_or(spec.image);
+    spec.market = flags.market.unwrap_or(spec.market);
+    spec
 }
 
-fn group(layer: GroupLayer, workers: &Machines) -> Group {
-    let mut machines = workers.clone();
+fn group(layer: GroupLayer, workers: &NodeSpec) -> Group {
+    let mut spec = workers.clone();
     if layer.instance_type.is_some() || layer.gpus.is_some() {
-        machines.instance_type = layer.instance_type.map(|types| types.0).unwrap_or_default();
-        machines.gpus = layer.gpus;
+        spec.instance_type = layer.instance_type.map(|types| types.0).unwrap_or_default();
+        spec.gpus = layer.gpus;
     }
-    machines.image = layer.image.unwrap_or(machines.image);
-    machines.market = layer.market.unwrap_or(machines.market);
-    machines.max_price = layer.max_price.or(machines.max_price);
-    Group { count: layer.count.0, machines }
+    spec.image = layer.image.unwrap_or(spec.image);
+    spec.market = layer.market.unwrap_or(spec.market);
+    spec.max_price = layer.max_price.or(spec.max_price);
+    Group { count: layer.count.0, spec }
 }

@@ -2,16 +2,18 @@
 
 use std::ops::Range;
 use std::path::Path;
+use std::str::FromStr;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 
-use crate::error::{Error, Result};
+use crate::model::{Error, Result};
+use crate::ports::read_small;
 
 const LARGEST: u64 = 1 << 20;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct TomlSource {
     pub name: String,
     text: String,
@@ -34,23 +36,27 @@ impl TomlSource {
         toml::from_str(&self.text).map_err(|error| self.point(error.span(), explain(error.message())))
     }
 
-    pub fn has_line_like(&self, starts: &[&str]) -> bool {
-        self.text.lines().any(|line| starts.iter().any(|start| line.starts_with(start)))
+    pub fn is_starcluster(&self) -> bool {
+        self.text.lines().any(|line| line.starts_with("[cluster ") || line.starts_with("[aws info]"))
     }
 
-    /// A string from a file that may not parse as a whole.
-    pub fn salvage(&self, path: &[&str]) -> Option<String> {
-        let root = DeValue::Table(DeTable::parse_recoverable(&self.text).0.into_inner());
-        let value = path.iter().try_fold(&root, |value, key| Some(value.get(*key)?.get_ref()))?;
-        value.as_str().map(str::to_owned)
+    /// A value from a file that may not parse as a whole.
+    pub fn recover<T: FromStr>(&self, table: &str, key: &str) -> Option<T> {
+        let root = DeTable::parse_recoverable(&self.text).0.into_inner();
+        root.get(table)?.get_ref().get(key)?.get_ref().as_str()?.parse().ok()
     }
 
-    /// Where the last key of `path` stands.
-    pub fn locate(&self, path: &[&str]) -> Option<Range<usize>> {
+    /// Where the last key of `path` stands, and where its value does.
+    pub fn spans(&self, path: &[&str]) -> Option<(Range<usize>, Range<usize>)> {
         let root = DeValue::Table(DeTable::parse(&self.text).ok()?.into_inner());
         let (last, parents) = path.split_last()?;
         let parent = parents.iter().try_fold(&root, |value, key| Some(value.get(*key)?.get_ref()))?;
-        parent.as_table()?.keys().find(|key| key.get_ref() == last).map(|key| key.span())
+        let (key, value) = parent.as_table()?.iter().find(|(key, _)| key.get_ref() == last)?;
+        Some((key.span(), value.span()))
+    }
+
+    pub fn locate(&self, path: &[&str]) -> Option<Range<usize>> {
+        self.spans(path).map(|(key, _)| key)
     }
 
     pub fn at(&self, path: &[&str], error: Error) -> Error {
@@ -65,49 +71,29 @@ impl TomlSource {
         let span = span.start..span.end.min(line_end);
         let line = self.text[..span.start].matches('\n').count() + 1;
         let text = self.text.lines().nth(line - 1).unwrap_or_default().to_lowercase();
-        let place = if ["secret", "password", "token", "access_key"].iter().any(|w| text.contains(w)) {
+        let excerpt = if ["secret", "password", "token", "access_key"].iter().any(|w| text.contains(w)) {
             format!("--> {}:{line} (not shown, as it may hold a secret)", self.name)
         } else {
             let snippet =
                 Snippet::source(&self.text).path(&self.name).annotation(AnnotationKind::Primary.span(span));
             Renderer::plain().render(&[Group::with_level(Level::ERROR).element(snippet)])
         };
-        error.details.insert(0, place);
+        error.details.insert(0, excerpt);
         error
     }
 }
 
-/// Reads a file that must be small, such as a config or a key, whatever the path really names.
-pub fn read_small(path: &Path, largest: u64) -> Result<Vec<u8>> {
-    use std::io::Read;
-
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(largest + 1).read_to_end(&mut bytes))
-        .map_err(|cause| Error::usage(format!("cannot read {}: {cause}", path.display())))?;
-    if bytes.len() as u64 > largest {
-        let limit = largest / 1024;
-        return Err(Error::usage(format!("{} is larger than the limit of {limit} KB", path.display())));
-    }
-    Ok(bytes)
-}
-
-/// UTF-8, or the UTF-16 that PowerShell writes, with no BOM and with Unix line ends.
+/// UTF-8, or the UTF-16 that a byte-order mark announces, with Unix line ends.
 pub fn decode_text(name: &str, bytes: &[u8]) -> Result<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| format!("{name} is damaged UTF-16 text"))
+    let message = match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => return Ok(text.replace("\r\n", "\n")),
+        (_, encoding, _) if encoding != encoding_rs::UTF_8 => format!("{name} is damaged UTF-16 text"),
+        _ => {
+            let valid = &bytes[..encoding_rs::Encoding::utf8_valid_up_to(bytes)];
+            format!("line {} of {name} is not UTF-8 text", valid.split(|byte| *byte == b'\n').count())
+        }
     };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-            let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
-            format!("line {line} of {name} is not UTF-8 text")
-        }),
-    }
-    .map(|text| text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
-    .map_err(|message| Error::usage(message).hint("save the file as UTF-8"))
+    Err(Error::usage(message).hint("save the file as UTF-8"))
 }
 
 /// Puts serde's complaints in the user's terms.

@@ -1,14 +1,13 @@
 //! Dials a node until it lets gcluster in.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::hold::{self, Hold};
-use crate::error::Error;
-use crate::provider::{Node, labels};
-use crate::ssh::{ConnectError, Connection, Login, RootShell, Seat};
+use crate::model::{Error, Kind, Login, Node, Report, Result, fact, labels};
+use crate::ports::{ConnectError, Guard, Lease, Request, RootShell, Session, Transport};
 
 /// An image may show a key of its own for a moment, before cloud-init replaces it.
 const WRONG_KEY_PATIENCE: Duration = Duration::from_secs(10);
@@ -17,68 +16,99 @@ const NEW_KEY_PATIENCE: Duration = Duration::from_secs(25);
 
 #[derive(Clone)]
 pub struct Dialer {
+    pub transport: Arc<dyn Transport>,
     pub login: Login,
     pub deadline: Duration,
     /// The time between tries of a closed port.
     pub redial: Duration,
     /// Only a node that has booted since then will do.
     pub rebooted: Option<Instant>,
+    /// Brings a node's address, which may not be known yet.
+    pub listing: watch::Receiver<Vec<Node>>,
+    pub takes_lock: bool,
 }
 
-pub struct Entered {
+pub struct SshSession {
     pub node: Node,
-    pub shell: RootShell,
-    _hold: Option<Hold>,
+    pub session: Arc<dyn Session>,
+    pub shell: Box<dyn RootShell>,
+    pub lease: Option<Lease>,
 }
 
-pub enum Unentered {
+impl SshSession {
+    /// The master's lock is the cluster's.
+    pub fn check_lock(&self) -> Result<()> {
+        self.lease.iter().filter(|_| self.node.is_master()).try_for_each(|lease| lease.check(&self.node))
+    }
+
+    /// Returns what the node reports, and its other lines.
+    pub async fn call(&mut self, request: &Request<'_>) -> Result<(Report, Vec<String>)> {
+        self.check_lock()?;
+        let (status, report, mut lines) = self.collect(request).await?;
+        if status == 0 {
+            return Ok((report, lines));
+        }
+        let error = Error::failed(format!("a step on {} ended with status {status}", self.node.name()));
+        let error = error.details(lines.split_off(lines.len().saturating_sub(10)));
+        Err(self.check_disk().await.err().into_iter().fold(error, Error::and))
+    }
+
+    pub async fn check_disk(&mut self) -> Result<()> {
+        let report = self.collect(&Request::FindFullDisk).await.unwrap_or_default().1;
+        let Some(full) = report.get("full_disk") else { return Ok(()) };
+        let (cluster, name) = (self.node.cluster(), self.node.name());
+        Err(Error::failed(format!("on {name}, the disk at {full}"))
+            .hint(format!("log in with `gcluster sshnode {cluster} {name}`, make room, and run this again")))
+    }
+
+    async fn collect(&mut self, request: &Request<'_>) -> Result<(i32, Report, Vec<String>)> {
+        const MOST_LINES: usize = 20_000;
+        let (mut report, mut lines) = (Report::new(), Vec::new());
+        let mut each_line = |line: &str| match fact(line) {
+            _ if line.is_empty() || report.len() + lines.len() > MOST_LINES => {}
+            Some((name, value)) => drop(report.insert(name.to_owned(), value.to_owned())),
+            None => lines.push(line.to_owned()),
+        };
+        let status = self.shell.call(request, &mut each_line).await?;
+        Ok((status, report, lines))
+    }
+}
+
+pub enum DialError {
     /// Another node might do better.
     Silent(Error),
     Fatal(Error),
 }
 
-impl From<Unentered> for Error {
-    fn from(failure: Unentered) -> Self {
-        let (Unentered::Silent(error) | Unentered::Fatal(error)) = failure;
+impl From<DialError> for Error {
+    fn from(failure: DialError) -> Self {
+        let (DialError::Silent(error) | DialError::Fatal(error)) = failure;
         error
     }
 }
 
 fn awaits_script(node: &Node) -> bool {
-    node.labels.get(labels::ANNOUNCES).is_some() && !node.was_checked()
+    node.labels.get(labels::ANNOUNCES).is_some() && !node.was_ready()
 }
 
 impl Dialer {
-    pub fn new(login: Login, deadline: Duration) -> Self {
-        Self { login, deadline, redial: Duration::from_millis(50), rebooted: None }
+    pub async fn connect(&self, node: &Node, say: impl Fn(&str)) -> Result<SshSession, DialError> {
+        self.connect_on(self.transport.permit(Some(&self.login)).await, node, say).await
     }
 
-    /// `updates` brings the node's address, which may not be known yet.
-    pub async fn enter(
+    pub(super) async fn connect_on(
         &self,
-        updates: watch::Receiver<Vec<Node>>,
+        permit: Guard,
         node: &Node,
-        lock: bool,
         say: impl Fn(&str),
-    ) -> Result<Entered, Unentered> {
-        self.enter_on(Seat::take(&self.login).await, updates, node, lock, say).await
-    }
-
-    pub(super) async fn enter_on(
-        &self,
-        seat: Seat,
-        mut updates: watch::Receiver<Vec<Node>>,
-        node: &Node,
-        lock: bool,
-        say: impl Fn(&str),
-    ) -> Result<Entered, Unentered> {
-        let mut last_trouble = None;
+    ) -> Result<SshSession, DialError> {
+        let (mut updates, mut last_trouble) = (self.listing.clone(), None);
         let key_patience = if awaits_script(node) { NEW_KEY_PATIENCE } else { WRONG_KEY_PATIENCE };
         let attempts = async {
             let mut wrong_key_since = None;
             for attempt in 1.. {
-                let latest = updates.borrow_and_update().iter().find(|it| it.id == node.id).cloned();
-                let node = latest.unwrap_or_else(|| node.clone());
+                updates.mark_unchanged();
+                let node = self.latest(node);
                 let target = node.own_target(&self.login).filter(|_| node.private_ip.is_some());
                 let Some(target) = target else {
                     updates.changed().await.ok()?;
@@ -86,15 +116,15 @@ impl Dialer {
                 };
                 // Short tries notice the boot at once; a long one now and then suits a slow link.
                 let dial = Duration::from_secs(if attempt % 5 == 0 { 8 } else { 1 });
-                let trouble = match Connection::open_on(seat.clone(), &target, &self.login, dial).await {
-                    Ok(connection) => match self.settle_in(connection, node, lock).await {
-                        Ok(entered) => return Some(entered),
+                let trouble = match self.transport.connect(permit.clone(), &target, &self.login, dial).await {
+                    Ok(connection) => match self.open_shell(connection, node).await {
+                        Ok(ssh) => return Some(ssh),
                         Err(trouble) => ConnectError::Handshake(trouble),
                     },
                     Err(trouble) => trouble,
                 };
                 say(&trouble.to_string());
-                // sshd shuts out an address that fails too often, so only a closed port is tried often.
+                // sshd bans an address that fails too often, so only a closed port is tried often.
                 let (pause, give_up) = match trouble {
                     ConnectError::Unreachable(_) => (self.redial.as_millis() as u64, false),
                     ConnectError::Handshake(_) => {
@@ -107,11 +137,8 @@ impl Dialer {
                     }
                 };
                 // sshguard closes the port to whoever is refused a few times, which would hide the cause.
-                let is_shut_out = matches!(
-                    (&last_trouble, &trouble),
-                    (Some(ConnectError::Rejected(_)), ConnectError::Unreachable(_))
-                );
-                if !is_shut_out {
+                let was_rejected = matches!(last_trouble, Some(ConnectError::Rejected(_)));
+                if !(was_rejected && matches!(trouble, ConnectError::Unreachable(_))) {
                     last_trouble = Some(trouble);
                 }
                 if give_up {
@@ -122,56 +149,57 @@ impl Dialer {
             None
         };
         match timeout(self.deadline, attempts).await {
-            Ok(Some(Some(entered))) => Ok(entered),
-            Ok(Some(None)) => Err(Unentered::Fatal(hold::locked(node.cluster()))),
-            _ => Err(self
-                .explain(updates.borrow().iter().find(|it| it.id == node.id).unwrap_or(node), last_trouble)),
+            Ok(Some(Some(ssh))) => Ok(ssh),
+            Ok(Some(None)) => Err(DialError::Fatal(
+                Error::new(Kind::Locked, format!("another gcluster is changing {}", node.cluster())).hint(
+                    "wait for it to end, then run this again; a lost one's lock lapses within two minutes",
+                ),
+            )),
+            _ => Err(self.explain(&self.latest(node), last_trouble)),
         }
     }
 
     /// None if another gcluster has the node's lock.
-    async fn settle_in(
-        &self,
-        connection: Connection,
-        node: Node,
-        lock: bool,
-    ) -> Result<Option<Entered>, String> {
-        let hold = async { if lock { Hold::take(&connection).await.map(Some) } else { Ok(None) } };
-        let (hold, shell) = tokio::try_join!(hold, RootShell::open(connection.clone())).map_err(|error| {
+    async fn open_shell(&self, session: Arc<dyn Session>, node: Node) -> Result<Option<SshSession>, String> {
+        let lease = async { if self.takes_lock { session.lock().await.map(Some) } else { Ok(None) } };
+        let (lease, shell) = tokio::try_join!(lease, session.root_shell()).map_err(|error| {
             std::iter::once(error.message).chain(error.details).collect::<Vec<_>>().join(": ")
         })?;
-        match hold {
-            Some(None) if self.rebooted.is_some() => Err("it has not rebooted yet".into()),
+        const NOT_YET: &str = "it has not rebooted yet";
+        let booted_before =
+            |lease: &Lease, then: Instant| lease.uptime.as_secs_f64() > then.elapsed().as_secs_f64() + 1.0;
+        match lease {
+            Some(None) if self.rebooted.is_some() => Err(NOT_YET.into()),
             Some(None) => Ok(None),
-            Some(Some(hold))
-                if self
-                    .rebooted
-                    .is_some_and(|then| hold.uptime > then.elapsed() + Duration::from_secs(1)) =>
-            {
-                Err("it has not rebooted yet".into())
+            Some(Some(lease)) if self.rebooted.is_some_and(|then| booted_before(&lease, then)) => {
+                Err(NOT_YET.into())
             }
-            hold => Ok(Some(Entered { node, shell, _hold: hold.flatten() })),
+            lease => Ok(Some(SshSession { node, session, shell, lease: lease.flatten() })),
         }
     }
 
-    fn explain(&self, node: &Node, trouble: Option<ConnectError>) -> Unentered {
+    fn latest(&self, node: &Node) -> Node {
+        self.listing.borrow().iter().find(|it| it.id == node.id).unwrap_or(node).clone()
+    }
+
+    fn explain(&self, node: &Node, trouble: Option<ConnectError>) -> DialError {
         let (name, limit) = (node.name(), humantime::format_duration(self.deadline));
         let cause = trouble.as_ref().map_or("it gave no answer".to_owned(), ToString::to_string);
         let late =
             Error::failed(format!("{name} did not let gcluster in by SSH within {limit}")).detail(&cause);
         match trouble {
-            Some(ConnectError::WrongHostKey(_)) => Unentered::Fatal(
+            Some(ConnectError::WrongHostKey(_)) => DialError::Fatal(
                 Error::failed(format!("{name} is not the machine that gcluster launched"))
                     .detail(cause)
                     .hint("something may be intercepting the connection; an image of your own must run cloud-init"),
             ),
             Some(ConnectError::Rejected(_)) => {
-                Unentered::Silent(late.hint("the image must run cloud-init, and have the `login_user` if you set one"))
+                DialError::Silent(late.hint("the image must run cloud-init, and have the `login_user` if you set one"))
             }
-            None if awaits_script(node) && node.ssh.is_none() => Unentered::Silent(late.hint(
+            None if awaits_script(node) && node.ssh.is_none() => DialError::Silent(late.hint(
                 "its startup script has not reported: the image needs Google's guest agent and curl, and the project must allow guest attributes",
             )),
-            _ => Unentered::Silent(late.hint(
+            _ => DialError::Silent(late.hint(
                 "check that `ssh_from` covers this machine and that your network allows port 22, or raise `boot_timeout`",
             )),
         }

@@ -1,25 +1,100 @@
-//! Walks the ladder until every node exists.
+//! Takes the plan's first action, and plans again, until every node exists.
 
 use tokio::time::{Instant, sleep};
 
-use super::start::{Start, present};
-use super::{Interrupts, Teardown};
-use crate::error::{Error, Kind, Result};
-use crate::node::{Boot, guard};
-use crate::plan::{Gap, Step};
-use crate::provider::{Launch, LaunchError, Market, Node, NodeState, Offer, labels};
-use crate::{names, ui};
+use super::Teardown;
+use super::apply::Apply;
+use crate::model::{
+    Error, FirstBoot, Kind, LEAST_DURING_SET_UP, Launch, LaunchError, Market, Node, NodeRange, NodeState,
+    Offer, Result, labels, names, node_names,
+};
+use crate::plan::{Action, reconcile};
+use crate::ports::{Interrupts, Launcher};
 
-impl Start<'_> {
-    /// Learns what became of a killed start's launches, by sending them again.
-    pub(super) async fn replay(&mut self) -> Result<()> {
-        for launch in std::mem::take(&mut self.unseen) {
-            ui::status(format!(
-                "Following up the earlier launch of {}",
-                names::nodes(launch.first, launch.count)
-            ));
+impl Apply {
+    /// For as long as the next action `is_due`. A request in flight is never abandoned at the first interruption: its
+    /// nodes must be known.
+    pub async fn follow_plan(&mut self, interrupts: &Interrupts, is_due: fn(&Action) -> bool) -> Result<()> {
+        let (events, mut quota, mut refusals) = (self.txn.events().clone(), None, Vec::new());
+        loop {
+            if interrupts.count() > 0 {
+                return Err(Error::interrupted());
+            }
+            self.txn.check_lock()?;
+            let plan = reconcile(&self.wanted.template, &self.txn.seen, &self.candidates);
+            let Some(action) = plan.actions.into_iter().next().filter(is_due) else { return Ok(()) };
+            let with_ids = |ids: &[String]| {
+                Vec::from_iter(self.txn.seen.nodes.iter().filter(|it| ids.contains(&it.id)).cloned())
+            };
+            match action {
+                Action::Resend(token) => self.resend(&token).await?,
+                Action::Terminate(ids) => self.txn.terminate(with_ids(&ids)).await?,
+                Action::SetLimits => {
+                    self.txn.seen.has_limits = true;
+                    let limits = self.limits(LEAST_DURING_SET_UP);
+                    interrupts.until(1, self.txn.send_limits(limits, &mut Vec::new())).await?;
+                }
+                Action::Start(ids) => {
+                    let nodes = with_ids(&ids);
+                    events.status(format!("Booting the stopped {}", node_names(&nodes)));
+                    interrupts.until(1, self.txn.provider().power()?.start(&nodes)).await?;
+                    self.txn.seen.started.extend(ids);
+                }
+                Action::Skip(range) => {
+                    events.status(format!("Going on without {range}{}", self.why_optional()));
+                    self.candidates.skip(range.numbers());
+                }
+                Action::LeaveZone => {
+                    events.status("The rest of the cluster does not fit in that zone; giving its nodes up to try another");
+                    self.txn.terminate(self.txn.seen.nodes.clone()).await?;
+                    interrupts.until(1, self.await_retired()).await?;
+                }
+                Action::Fail => return Err(exhausted(refusals, quota)),
+                Action::Launch(range, offer) => {
+                    let what = describe(range, &offer);
+                    events.status(format!("Launching {what}"));
+                    let refusal = match self.launch(range, &offer).await {
+                        Ok(0) => return Err(Error::failed(format!("asked for {what}, but got none"))),
+                        Ok(_) => continue,
+                        Err(LaunchError::Fatal(error) | LaunchError::Unsure(error)) => return Err(error),
+                        Err(LaunchError::Refused(reason)) => {
+                            self.candidates.refuse(range.pool, &offer);
+                            reason
+                        }
+                        // A node that is being replaced may still count against the quota.
+                        Err(LaunchError::Quota(_)) if self.is_retiring() => {
+                            interrupts.until(1, self.await_retired()).await?;
+                            continue;
+                        }
+                        Err(LaunchError::Quota(error)) => {
+                            self.candidates.refuse_quota(range.pool, &offer);
+                            quota.get_or_insert(error);
+                            "over the quota".to_owned()
+                        }
+                    };
+                    events.status(format!("  refused: {refusal}"));
+                    refusals.push(format!("{what}: {refusal}"));
+                }
+            }
+        }
+    }
+
+    pub fn why_optional(&self) -> &'static str {
+        if self.start.is_some() { ", as `min_size` allows" } else { "" }
+    }
+
+    async fn resend(&mut self, token: &str) -> Result<()> {
+        let launches = Vec::from_iter(self.txn.seen.unconfirmed.extract_if(.., |it| it.token == token));
+        for launch in launches {
+            let names = names::nodes(launch.first, launch.count);
+            self.txn.events().status(format!("Following up the earlier launch of {names}"));
             match self.send(&launch).await {
-                Ok(nodes) => self.nodes.extend(nodes.into_iter().filter(Node::is_alive)),
+                Ok(mut nodes) => {
+                    nodes.retain(|node| {
+                        node.is_alive() && !self.txn.seen.nodes.iter().any(|it| it.id == node.id)
+                    });
+                    self.txn.seen.nodes.extend(nodes);
+                }
                 Err(LaunchError::Fatal(error) | LaunchError::Unsure(error)) => return Err(error),
                 Err(LaunchError::Refused(_) | LaunchError::Quota(_)) => {}
             }
@@ -27,131 +102,72 @@ impl Start<'_> {
         Ok(())
     }
 
+    /// Returns how many nodes it got.
+    async fn launch(&mut self, range: NodeRange, offer: &Offer) -> Result<usize, LaunchError> {
+        let (cx, record) = (&self.txn.access.cx, &self.wanted);
+        let (token, limits) = (cx.random.id(), self.limits(LEAST_DURING_SET_UP));
+        let keys = [record.login_key.as_str(), &record.cluster_key.public().to_openssh()];
+        let (template, is_master, host_key) =
+            (&record.template, range.first == names::MASTER, cx.random.key());
+        let boot = cx.transport.user_data(FirstBoot { template, keys, limits, is_master, host_key });
+        let labels = offer
+            .gpus
+            .label(self.node_labels())
+            .with(labels::LAUNCH, &token)
+            .with(labels::BOOT_KEY, boot.host_key.public().to_label())
+            .with(labels::LOGIN_USER, &boot.login_user);
+        let (first, count, least) = (range.first, range.count, self.candidates.least(range));
+        let launch = Launch { token, first, count, least, offer: offer.clone(), labels, boot };
+        self.launcher()?.reserve_addresses(&self.txn.seen.nodes, &launch).await?;
+        if self.txn.provider().capabilities().listings_lag {
+            self.txn.state.journal().add(&launch)?;
+        }
+        let nodes = self.send(&launch).await?;
+        self.notes.rates.extend(nodes.iter().map(|node| (node.id.clone(), offer.price)));
+        self.txn.seen.nodes.extend(nodes.iter().cloned());
+        Ok(nodes.len())
+    }
+
+    pub fn launcher(&self) -> Result<&dyn Launcher> {
+        self.launcher.as_deref().ok_or_else(|| Error::failed("nothing was to be launched"))
+    }
+
     async fn send(&self, launch: &Launch) -> Result<Vec<Node>, LaunchError> {
-        let outcome = self.site.launch(launch).await;
-        if !matches!(outcome, Ok(_) | Err(LaunchError::Unsure(_))) {
-            self.folder.journal().remove(launch)?;
+        let outcome = self.launcher()?.launch(launch).await;
+        tracing::debug!(first = launch.first, count = launch.count, zone = launch.offer.zone, failure = ?outcome.as_ref().err(), "launch");
+        let may_exist = matches!(outcome, Ok(_) | Err(LaunchError::Unsure(_)));
+        if !may_exist && self.txn.provider().capabilities().listings_lag {
+            self.txn.state.journal().remove(launch)?;
         }
         outcome
     }
 
-    /// A request in flight is never abandoned at the first interruption: its nodes must be known.
-    pub(super) async fn launch_missing(&mut self, interrupts: &Interrupts) -> Result<()> {
-        let mut quota = None;
-        loop {
-            if interrupts.count() > 0 {
-                return Err(Error::interrupted());
-            }
-            let (gap, offer) = match self.ladder.next(&present(&self.nodes, &self.run)) {
-                Step::Done => return Ok(()),
-                Step::Launch(gap, offer) => (gap, offer),
-                Step::Forgo(gap) => {
-                    let why = if self.settled.is_none() { ", as `min_size` allows" } else { "" };
-                    ui::status(format!("Going on without {}{why}", names::nodes(gap.first, gap.count)));
-                    self.ladder.forgo(gap.numbers());
-                    continue;
-                }
-                Step::LeaveZone => {
-                    ui::status(
-                        "The rest of the cluster does not fit in that zone; giving its nodes up to try another",
-                    );
-                    self.give_up(self.nodes.clone()).await?;
-                    interrupts.until(1, self.await_retired()).await?;
-                    continue;
-                }
-                Step::Stuck => return Err(exhausted(std::mem::take(&mut self.refusals), quota)),
-            };
-            let rung = describe(gap, &offer);
-            ui::status(format!("Launching {rung}"));
-            let launch = self.compose(gap, &offer);
-            self.site.reserve_addresses(&self.nodes, &launch).await?;
-            if self.provider.listings_lag() {
-                self.folder.journal().add(&launch)?;
-            }
-            let refusal = match self.send(&launch).await {
-                Ok(nodes) if nodes.is_empty() => {
-                    return Err(Error::failed(format!("asked for {rung}, but got none")));
-                }
-                Ok(nodes) => {
-                    self.rates.extend(nodes.iter().map(|node| (node.id.clone(), offer.price)));
-                    self.nodes.extend(nodes);
-                    continue;
-                }
-                Err(LaunchError::Fatal(error) | LaunchError::Unsure(error)) => return Err(error),
-                Err(LaunchError::Refused(reason)) => {
-                    self.ladder.refuse(gap.pool, &offer);
-                    reason
-                }
-                // A node that is being replaced may still count against the quota.
-                Err(LaunchError::Quota(_))
-                    if self.retired.iter().any(|node| node.state != NodeState::Gone) =>
-                {
-                    interrupts.until(1, self.await_retired()).await?;
-                    continue;
-                }
-                Err(LaunchError::Quota(error)) => {
-                    self.ladder.refuse_quota(gap.pool, &offer);
-                    quota.get_or_insert(error);
-                    "over the quota".to_owned()
-                }
-            };
-            ui::status(format!("  refused: {refusal}"));
-            self.refusals.push(format!("{rung}: {refusal}"));
-        }
-    }
-
-    fn compose(&self, gap: Gap, offer: &Offer) -> Launch {
-        let (token, is_master) = (names::random_id(), gap.first == names::MASTER);
-        let orders = self.orders(guard::LEAST_DURING_SET_UP);
-        let cluster_key = self.record.cluster_key.public().to_openssh();
-        let boot =
-            Boot::new(&self.record.template, [&self.record.login_key, &cluster_key], &orders, is_master);
-        let labels = self
-            .labels()
-            .with(labels::LAUNCH, &token)
-            .with(labels::BOOT_KEY, boot.host_key.public().to_label())
-            .with(labels::LOGIN_USER, &boot.login_user);
-        let (first, count, least) = (gap.first, gap.count, self.ladder.least(gap));
-        Launch { token, first, count, least, offer: offer.clone(), labels: offer.gpus.label(labels), boot }
+    fn is_retiring(&self) -> bool {
+        self.txn.retired.iter().any(|node| node.state != NodeState::Terminated)
     }
 
     /// Waits until the nodes that were given up are gone, and so free of the quota.
     async fn await_retired(&mut self) -> Result<()> {
         let deadline = Instant::now() + Teardown::DEADLINE;
-        while self.retired.iter().any(|node| node.state != NodeState::Gone) {
+        while self.is_retiring() {
             if Instant::now() > deadline {
                 return Err(Error::new(Kind::Leftover, "the nodes that were given up did not end"));
             }
-            let listed = self.provider.observe(Some(&self.record.name)).await?;
-            for node in &mut self.retired {
-                node.state =
-                    listed.iter().find(|seen| seen.id == node.id).map_or(NodeState::Gone, |seen| seen.state);
+            let listed = self.txn.provider().list(Some(&self.wanted.name)).await?;
+            for node in &mut self.txn.retired {
+                let seen = listed.iter().find(|seen| seen.id == node.id);
+                node.state = seen.map_or(NodeState::Terminated, |seen| seen.state);
             }
-            sleep(self.provider.poll_interval()).await;
+            sleep(self.txn.provider().capabilities().poll_interval).await;
         }
-        Ok(())
-    }
-
-    /// Even a node that has already ended is discarded, so that nothing launches it again.
-    pub(super) async fn give_up(&mut self, mut nodes: Vec<Node>) -> Result<()> {
-        if nodes.is_empty() {
-            return Ok(());
-        }
-        self.provider.discard(&nodes).await?;
-        self.nodes.retain(|kept| !nodes.iter().any(|node| node.id == kept.id));
-        for node in nodes.iter_mut().filter(|node| node.is_alive()) {
-            (node.state, node.ended) = (NodeState::Ending, Some(self.provider.now()));
-        }
-        self.retired.append(&mut nodes);
         Ok(())
     }
 }
 
-fn describe(gap: Gap, offer: &Offer) -> String {
-    let nodes = names::nodes(gap.first, gap.count);
+fn describe(range: NodeRange, offer: &Offer) -> String {
     match offer.market {
-        Market::Local => nodes,
-        market => format!("{nodes} as {market} {} in {}", offer.instance_type, offer.zone),
+        Market::Local => range.to_string(),
+        market => format!("{range} as {market} {} in {}", offer.instance_type, offer.zone),
     }
 }
 
@@ -160,5 +176,5 @@ fn exhausted(refusals: Vec<String>, quota: Option<Error>) -> Error {
         Error::failed("there is no capacity for this cluster right now")
             .hint("list more types in `instance_type` or more regions in `region`, set `market = \"spot-first\"` or `min_size`, or try later")
     });
-    Error { kind: Kind::NoRoom, ..error.details(refusals) }
+    error.details(refusals).with_kind(Kind::NoCapacity)
 }

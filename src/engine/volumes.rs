@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::Start;
-use super::session::Session;
-use crate::config::{Template, VolumeSpec};
-use crate::error::{Error, Result};
-use crate::provider::labels::{self, Labels};
-use crate::provider::{NewVolume, Provider, Volume};
-use crate::{node, ui};
+use super::apply::Apply;
+use super::steps::StepRunner;
+use super::{ClusterAccess, ClusterTxn};
+use crate::model::{Disk, Error, Labels, NewVolume, Result, Template, Volume, VolumeSpec, labels};
+use crate::ports::{Provider, Request};
 
 /// The caller's volume of this name. Someone else's is never taken, nor passed over in silence.
 pub fn named<'a>(all: &'a [Volume], name: &str, owner: &str) -> Result<Option<&'a Volume>> {
@@ -29,7 +27,7 @@ pub fn named<'a>(all: &'a [Volume], name: &str, owner: &str) -> Result<Option<&'
     }
 }
 
-/// Each of the template's volumes, where it exists in this place.
+/// Each of the template's volumes, where it exists in this location.
 pub async fn look_up(
     provider: &dyn Provider,
     template: &Template,
@@ -38,10 +36,10 @@ pub async fn look_up(
     if template.volumes.is_empty() {
         return Ok(Vec::new());
     }
-    let (store, mut found) = (provider.store(), Vec::new());
+    let (store, mut found) = (provider.storage()?, Vec::new());
     let all = store.volumes().await?;
     for VolumeSpec { name, table } in &template.volumes {
-        found.push(match table.id.as_ref().filter(|_| provider.place().is_cloud()) {
+        found.push(match table.id.as_ref().filter(|_| provider.capabilities().has_machines) {
             Some(id) => store.volume(&id.0).await?,
             None => named(&all, name, owner)?.cloned(),
         });
@@ -49,56 +47,55 @@ pub async fn look_up(
     Ok(found)
 }
 
-/// The same, checked for use by this cluster.
-pub async fn locate(
-    provider: &dyn Provider,
-    template: &Template,
-    cluster: &str,
-    owner: &str,
-) -> Result<Vec<Option<Volume>>> {
-    let (found, place) = (look_up(provider, template, owner).await?, provider.place());
-    for (VolumeSpec { name, table }, volume) in template.volumes.iter().zip(&found) {
-        let Some(volume) = volume else {
-            if let Some(id) = table.id.as_ref().filter(|_| place.is_cloud()) {
-                return Err(Error::usage(format!("{place} has no volume {id}"))
-                    .hint(format!("correct `id` under [volume.{name}], or set `region` to the volume's")));
-            }
-            continue;
-        };
-        let is_elsewhere = volume.holders.iter().any(|holder| holder.is_alive && holder.cluster != cluster);
-        if let Some(user) = volume.user().filter(|_| is_elsewhere) {
-            return Err(Error::failed(format!("the volume {name} ({}) is in use by {user}", volume.id))
-                .hint("a volume serves one machine at a time, even a stopped one: terminate that, or detach the volume"));
-        }
-        if let Some(other) = found.iter().flatten().find(|other| other.zone != volume.zone) {
-            let (one, other) =
-                (format!("{} is in {}", volume.id, volume.zone), format!("{} in {}", other.id, other.zone));
-            return Err(Error::usage(format!("the volume {one}, but {other}")).hint(
-                "a cluster is in one zone, and so must its volumes be; a snapshot can carry one across",
-            ));
-        }
-        if let Some((wanted, gib)) = table.size.zip(volume.gib).filter(|(wanted, gib)| wanted.gib > *gib) {
-            let advice = format!(
-                "the volume {name} has {gib}GB, and keeps that; `gcluster resizevolume {name} {wanted}` grows it"
-            );
-            ui::warn_once(&advice.clone(), advice);
-        }
-    }
-    Ok(found)
-}
-
 pub fn labels(name: &str, owner: &str, template: Option<&Template>) -> Labels {
-    Labels(template.map(|template| template.tags.0.clone()).unwrap_or_default())
-        .with(labels::FORMAT, labels::CURRENT_FORMAT)
-        .with(labels::OWNER, owner)
-        .with(labels::VOLUME, name)
+    let own = Labels::owned_by(owner).with(labels::VOLUME, name);
+    Labels(template.into_iter().flat_map(|it| it.tags.0.clone()).chain(own.0).collect())
 }
 
-impl Start<'_> {
+impl ClusterTxn {
+    /// The template's volumes, checked for use by this cluster.
+    pub(super) async fn locate_volumes(&self, template: &Template) -> Result<Vec<Option<Volume>>> {
+        let found = look_up(self.provider(), template, &self.owner).await?;
+        let (location, cluster) = (self.provider().location(), &self.record.name);
+        for (VolumeSpec { name, table }, volume) in template.volumes.iter().zip(&found) {
+            let Some(volume) = volume else {
+                if let Some(id) = table.id.as_ref().filter(|_| location.provider.has_machines) {
+                    return Err(Error::usage(format!("{location} has no volume {id}")).hint(format!(
+                        "correct `id` under [volume.{name}], or set `region` to the volume's"
+                    )));
+                }
+                continue;
+            };
+            let is_elsewhere = volume.attachments.iter().any(|it| it.is_alive && it.cluster != *cluster);
+            if let Some(user) = volume.user().filter(|_| is_elsewhere) {
+                return Err(Error::failed(format!("the volume {name} ({}) is in use by {user}", volume.id))
+                .hint("a volume serves one machine at a time, even a stopped one: terminate that, or detach the volume"));
+            }
+            if let Some(other) = found.iter().flatten().find(|other| other.zone != volume.zone) {
+                let Volume { id, zone, .. } = volume;
+                let message = format!("the volume {id} is in {zone}, but {} in {}", other.id, other.zone);
+                return Err(Error::usage(message).hint(
+                    "a cluster is in one zone, and so must its volumes be; a snapshot can carry one across",
+                ));
+            }
+            if let Some((wanted, gib)) = table.size.zip(volume.gib).filter(|(wanted, gib)| wanted.gib > *gib)
+            {
+                let advice = format!(
+                    "the volume {name} has {gib}GB, and keeps that; `gcluster resizevolume {name} {wanted}` grows it"
+                );
+                self.events().warn_once(advice);
+            }
+        }
+        Ok(found)
+    }
+}
+
+impl Apply {
     /// No rollback removes what this makes.
     pub(super) async fn make_volumes(&mut self, zone: &str) -> Result<Vec<Volume>> {
-        let (template, mut volumes) = (&self.record.template, Vec::new());
-        let found = locate(self.provider, template, &self.record.name, self.owner).await?;
+        let ClusterTxn { access: ClusterAccess { cx, provider, .. }, owner, .. } = &self.txn;
+        let (template, mut volumes) = (&self.wanted.template, Vec::new());
+        let found = self.txn.locate_volumes(template).await?;
         for (index, (VolumeSpec { name, table }, volume)) in template.volumes.iter().zip(found).enumerate() {
             if let Some(volume) = volume {
                 volumes.push(volume);
@@ -108,39 +105,52 @@ impl Start<'_> {
                 zone: zone.to_owned(),
                 gib: table.size.map_or(0, |size| size.gib),
                 throughput: table.throughput,
-                labels: labels(name, self.owner, Some(template)),
-                token: format!("{}-{index}", self.record.host_key.public().to_label()),
+                labels: labels(name, owner, Some(template)),
+                token: format!("{}-{index}", self.wanted.host_key.public().to_label()),
             };
-            let volume = self.provider.store().create(&new).await?;
-            ui::notice(format!(
-                "Made the volume {name} ({}). It stays until `gcluster removevolume {name}`.",
-                volume.id
-            ));
-            self.ladder.pin(zone);
+            let volume = provider.storage()?.create(&new).await?;
+            let remove = format!("`gcluster removevolume {name}`");
+            cx.events.notice(format!("Made the volume {name} ({}). It stays until {remove}.", volume.id));
+            self.candidates.pin(zone);
             volumes.push(volume);
         }
         Ok(volumes)
     }
 
-    pub(super) async fn mount_volumes(&mut self, master: &mut Session) -> Result<()> {
-        let (volumes, store) = (self.make_volumes(&master.node.zone).await?, self.provider.store());
+    pub(super) async fn mount_volumes(&mut self, master: &mut StepRunner) -> Result<()> {
+        let (volumes, store) =
+            (self.make_volumes(&master.node().zone).await?, self.txn.access.provider.storage()?);
         // By folder, so that an outer one is mounted first.
         let (mut disks, mut lines) = (BTreeMap::new(), BTreeMap::new());
-        for (place, (spec, volume)) in self.record.template.volumes.iter().zip(&volumes).enumerate() {
+        for (index, (spec, volume)) in self.wanted.template.volumes.iter().zip(&volumes).enumerate() {
             // Several partitions of one volume are one disk.
             if !disks.contains_key(&volume.id) {
-                disks.insert(&volume.id, store.attach(volume, &master.node, place).await?);
+                disks.insert(&volume.id, store.attach(volume, master.node(), index).await?);
             }
-            lines.insert(
-                &spec.table.mount,
-                node::volume_line(spec, disks[&volume.id].as_ref(), volume.is_unused()),
-            );
+            lines.insert(&spec.table.mount, mount_line(spec, disks[&volume.id].as_ref(), volume.is_unused()));
         }
-        let lines: Vec<String> = lines.into_values().collect();
-        master.step("volumes", &node::mount_volumes(&self.record, &master.facts.home, &lines)).await?;
+        let (lines, home) = (Vec::from_iter(lines.into_values()), master.member.facts.home.clone());
+        let request = Request::MountVolumes { record: &self.wanted, home: &home, lines: &lines };
+        master.step("volumes", request).await?;
         for volume in volumes.iter().filter(|volume| volume.is_unused()) {
             store.mark_used(volume).await?;
         }
         Ok(())
     }
+}
+
+fn mount_line(VolumeSpec { name, table }: &VolumeSpec, disk: Option<&Disk>, is_unused: bool) -> String {
+    let disk = disk.map_or("- -".to_owned(), |disk| format!("{} {}", disk.serial, disk.device));
+    format!("{name} {disk} {is_unused} {} {}", table.partition.unwrap_or(0), table.mount)
+}
+
+pub fn describe(template: &Template, found: &[Option<Volume>]) -> Vec<String> {
+    let describe = |(VolumeSpec { name, table }, found): (&VolumeSpec, &Option<Volume>)| {
+        let (mount, size) = (&table.mount, table.size.map(|size| format!(" of {size}")).unwrap_or_default());
+        match found {
+            Some(Volume { id, zone, .. }) => format!("{mount} is the volume {name}, {id} in {zone}."),
+            None => format!("{mount} is a new volume{size}, {name}, which outlives the cluster."),
+        }
+    };
+    template.volumes.iter().zip(found).map(describe).collect()
 }

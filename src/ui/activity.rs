@@ -3,43 +3,19 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::limits::{clock, span};
-use super::table;
-use crate::node::activity::Sign;
-
-pub struct Activity {
-    pub node: String,
-    /// Or why the node could not be asked.
-    pub sign: Result<Option<Sign>, String>,
-    pub failing_probes: Vec<String>,
-}
+use super::limits::clock;
+use super::{row, table};
+use crate::model::{Activity, Sign, text};
 
 fn second_of(sign: &Sign) -> i64 {
     Timestamp::now().as_second() - sign.seconds_ago
 }
 
-pub fn describe(sign: &Sign) -> String {
-    let probes = sign.probes.join(", ");
-    match sign.kind.as_str() {
-        "cpu" => "CPU use".to_owned(),
-        "gpu" => "GPU use".to_owned(),
-        "network" => "network traffic".to_owned(),
-        "terminal" => "a terminal in use".to_owned(),
-        "probe" => format!("the busy probe of {probes}"),
-        "failing-probe" => format!("a failing probe: {probes}"),
-        "boot" => "its boot and set-up".to_owned(),
-        "gcluster" => "a change by gcluster".to_owned(),
-        other => other.to_owned(),
-    }
-}
-
 pub fn to_table(nodes: &[Activity]) -> String {
     let row = |Activity { node, sign, .. }: &Activity| match sign {
-        Ok(Some(sign)) => vec![node.clone(), clock(second_of(sign)), span(sign.seconds_ago), describe(sign)],
-        Ok(None) => {
-            vec![node.clone(), "-".into(), "-".into(), "unknown: an older gcluster launched it".into()]
-        }
-        Err(cause) => vec![node.clone(), "-".into(), "-".into(), format!("unknown: {cause}")],
+        Ok(Some(sign)) => row![node, clock(second_of(sign)), text::span(sign.seconds_ago), sign],
+        Ok(None) => row![node, "-", "-", "unknown: an older gcluster launched it"],
+        Err(cause) => row![node, "-", "-", format!("unknown: {cause}")],
     };
     table(&["NODE", "LAST WORK", "AGO", "SIGN"], nodes.iter().map(row))
 }
@@ -58,10 +34,8 @@ pub fn failures<'a>(
     failing: impl IntoIterator<Item = (&'a String, &'a Vec<String>)>,
 ) -> Vec<String> {
     let line = |(node, probes): (&String, &Vec<String>)| {
-        let probes = probes.join(", ");
-        super::printable(&format!(
-            "A probe keeps failing on {node}: {probes}. That counts as work, so {cluster} is never idle."
-        ))
+        let trouble = format!("A probe keeps failing on {node}: {}", probes.join(", "));
+        text::printable(&format!("{trouble}. That counts as work, so {cluster} is never idle."))
     };
     failing.into_iter().filter(|(_, probes)| !probes.is_empty()).map(line).collect()
 }

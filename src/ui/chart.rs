@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use plotters::prelude::*;
 use textplots::{ColorPlot, LabelBuilder, LabelFormat, Plot, Shape, TickDisplay, TickDisplayBuilder};
 
-use crate::error::{Context, Result};
-use crate::money::spot::Series;
+use crate::billing::spot::Series;
+use crate::model::{ErrorContext, Result};
 
 /// One instance type's price in each of its zones, the cheapest first.
 pub struct Panel<'a> {
@@ -36,9 +36,8 @@ fn corners(series: &Series) -> impl Iterator<Item = (f64, f64)> {
 }
 
 fn time_label(start: i64, offset: f64) -> String {
-    Timestamp::from_second(start + offset as i64)
-        .map(|time| time.strftime("%b %d %H:%M").to_string())
-        .unwrap_or_default()
+    let time = Timestamp::from_second(start + offset as i64);
+    time.map(|time| time.strftime("%b %d %H:%M").to_string()).unwrap_or_default()
 }
 
 pub fn terminal(panel: &Panel) -> String {
@@ -55,20 +54,12 @@ pub fn terminal(panel: &Panel) -> String {
     // Without colour, several lines could not be told apart.
     let lines = &panel.lines[..panel.lines.len().min(if coloured { COLOURS.len() } else { 1 })];
     let Some(window) = lines.first().map(|(_, series)| series.window.clone()) else { return String::new() };
-    let points: Vec<Vec<(f32, f32)>> = lines
-        .iter()
-        .map(|(_, series)| corners(series).map(|(x, y)| (x as f32, y as f32)).collect())
-        .collect();
+    let points_of = |series: &Series| Vec::from_iter(corners(series).map(|(x, y)| (x as f32, y as f32)));
+    let points = Vec::from_iter(lines.iter().map(|(_, series)| points_of(series)));
     let shapes: Vec<Shape> = points.iter().map(|points| Shape::Lines(points)).collect();
     let columns = u32::from(console::Term::stdout().size().1).clamp(50, 130) - 12;
-    let mut chart = textplots::Chart::new_with_y_range(
-        columns * 2,
-        64,
-        0.0,
-        (window.end - window.start) as f32,
-        0.0,
-        top(lines) as f32,
-    );
+    let seconds = (window.end - window.start) as f32;
+    let mut chart = textplots::Chart::new_with_y_range(columns * 2, 64, 0.0, seconds, 0.0, top(lines) as f32);
     let mut chart = chart
         .x_label_format(LabelFormat::Custom(Box::new(move |x| time_label(window.start, x.into()))))
         .y_label_format(LabelFormat::Custom(Box::new(|y| format!("${y:.3}"))))
@@ -78,10 +69,8 @@ pub fn terminal(panel: &Panel) -> String {
     }
     chart.axis();
     chart.figures();
-    let legend = lines
-        .iter()
-        .zip(COLOURS)
-        .map(|((zone, _), (_, number))| console::style(zone).color256(number).to_string());
+    let zones = lines.iter().zip(COLOURS);
+    let legend = zones.map(|((zone, _), (_, number))| console::style(zone).color256(number).to_string());
     format!("{}, dollars an hour (UTC): {}\n{chart}", panel.title, legend.collect::<Vec<_>>().join("  "))
 }
 

@@ -1,19 +1,9 @@
 //! Clusters, as tables and as JSON.
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
-
 use serde_json::{Value, json};
 
-use super::{printable, table};
-use crate::cluster::Cluster;
-use crate::config::Template;
-use crate::provider::{Node, labels};
-
-pub const RESTARTS_ITSELF: &str = "EC2 has reclaimed the spot master. Only EC2 can start it again, and it does so unasked once there is capacity";
-
-/// By node id: `up`, or why not.
-pub type SshStatus = BTreeMap<String, Result<(), String>>;
+use super::{or_dash, row, table};
+use crate::model::{Cluster, Node, SshStatus, Template, labels, text};
 
 pub fn to_json(cluster: &Cluster, ssh: Option<&SshStatus>) -> Value {
     let node = |node: &Node| {
@@ -25,6 +15,7 @@ pub fn to_json(cluster: &Cluster, ssh: Option<&SshStatus>) -> Value {
             "market": node.market,
             "state": node.state.to_string(),
             "restarts_itself": node.restarts_itself,
+            "draining": node.is_draining(),
             "zone": node.zone,
             "public_ip": node.public_ip,
             "private_ip": node.private_ip,
@@ -41,8 +32,8 @@ pub fn to_json(cluster: &Cluster, ssh: Option<&SshStatus>) -> Value {
     };
     json!({
         "name": cluster.name,
-        "provider": cluster.place.provider,
-        "region": cluster.place.region,
+        "provider": cluster.location.provider.name,
+        "region": cluster.location.region,
         "state": cluster.state(),
         "owner": cluster.label(labels::OWNER),
         "limits": super::limits::to_json(cluster),
@@ -50,37 +41,20 @@ pub fn to_json(cluster: &Cluster, ssh: Option<&SshStatus>) -> Value {
     })
 }
 
-pub fn heading(cluster: &Cluster) -> String {
-    let zone = cluster
-        .nodes
-        .first()
-        .filter(|_| !cluster.place.is_local())
-        .map(|node| format!(", zone {}", node.zone));
+pub fn heading(cluster @ Cluster { name, location, nodes }: &Cluster) -> String {
+    let first = nodes.first().filter(|_| location.provider.flag.is_none());
+    let zone = first.map(|node| format!(", zone {}", node.zone)).unwrap_or_default();
     let limits = super::limits::summary(cluster).map(|text| format!("\nLimits: {text}")).unwrap_or_default();
     let (state, owner) = (cluster.state(), cluster.label(labels::OWNER));
-    printable(&format!(
-        "{}: {state}, in {}{}, owned by {owner}{limits}",
-        cluster.name,
-        cluster.place,
-        zone.unwrap_or_default()
-    ))
+    text::printable(&format!("{name}: {state}, in {location}{zone}, owned by {owner}{limits}"))
 }
 
 pub fn node_table(cluster: &Cluster, ssh: Option<&SshStatus>) -> String {
     let mut header = vec!["NODE", "ID", "TYPE", "MARKET", "STATE", "PUBLIC IP", "PRIVATE IP", "GPUS"];
     header.extend(ssh.map(|_| "SSH"));
-    let address = |ip: Option<IpAddr>| ip.map_or("-".to_owned(), |ip| ip.to_string());
-    let rows = cluster.nodes.iter().map(|node| {
-        let mut row = vec![
-            node.name(),
-            node.id.clone(),
-            node.instance_type.clone(),
-            node.market.to_string(),
-            node.state.to_string(),
-            address(node.public_ip),
-            address(node.private_ip),
-            node.gpus().to_string(),
-        ];
+    let rows = cluster.nodes.iter().map(|node @ Node { id, instance_type, market, state, .. }| {
+        let [public, private] = [node.public_ip, node.private_ip].map(or_dash);
+        let mut row = row![node.name(), id, instance_type, market, state, public, private, node.gpus()];
         row.extend(ssh.and_then(|ssh| ssh.get(&node.id)).map(|status| match status {
             Ok(()) => "up".to_owned(),
             Err(cause) => format!("down: {cause}"),
@@ -93,8 +67,7 @@ pub fn node_table(cluster: &Cluster, ssh: Option<&SshStatus>) -> String {
 pub fn warn_if_short(cluster: &Cluster, template: &Template) {
     let (name, has, wanted) = (&cluster.name, cluster.nodes.len(), template.wanted_size());
     if has < wanted as usize {
-        super::warn(format!(
-            "{name} is short: it has {has} of its {wanted} nodes. `gcluster start {name}` tries for the rest"
-        ));
+        let remedy = format!("`gcluster start {name}` tries for the rest");
+        super::warn(format!("{name} is short: it has {has} of its {wanted} nodes. {remedy}"));
     }
 }

@@ -4,9 +4,8 @@ use std::io::IsTerminal;
 
 use serde_json::{Value, json};
 
-use super::{raw_stdout, table};
-use crate::error::Result;
-use crate::node::gpus::{Gpu, Health};
+use super::{or_dash, raw_stdout, row, table};
+use crate::model::{Gpu, Health, Result};
 
 pub fn to_json(node: &str, health: &Health) -> Value {
     let faults = health.all_faults();
@@ -17,27 +16,19 @@ pub fn to_table(nodes: &[(String, Health)]) -> String {
     let mut rows = Vec::new();
     for (node, health) in nodes {
         if health.gpus.is_empty() || !health.faults.is_empty() {
-            let blanks = std::iter::repeat_n("-".to_owned(), 5);
-            rows.push(
-                [node.clone()].into_iter().chain(blanks).chain([verdict(&health.faults, &[])]).collect(),
-            );
+            rows.push(row![node, "-", "-", "-", "-", "-", verdict(&health.faults, &[])]);
         }
-        rows.extend(health.gpus.iter().map(|gpu| row(node, gpu)));
+        rows.extend(health.gpus.iter().map(|gpu| gpu_row(node, gpu)));
     }
     table(&["NODE", "GPU", "MODEL", "USE", "MEMORY", "TEMP", "HEALTH"], rows)
 }
 
-fn row(node: &str, gpu: &Gpu) -> Vec<String> {
+fn gpu_row(node: &str, gpu: &Gpu) -> Vec<String> {
+    let usage = or_dash(gpu.utilization_percent.map(|percent| format!("{percent}%")));
     let memory = gpu.memory_used_mib.zip(gpu.memory_total_mib);
-    let readings = [
-        gpu.utilization_percent.map(|percent| format!("{percent}%")),
-        memory.map(|(used, total)| format!("{used}/{total} MiB")),
-        gpu.temperature_c.map(|degrees| format!("{degrees} C")),
-    ];
-    let mut row = vec![node.to_owned(), gpu.index.to_string(), gpu.name.clone()];
-    row.extend(readings.map(|reading| reading.unwrap_or("-".to_owned())));
-    row.push(verdict(&gpu.faults, &gpu.warnings));
-    row
+    let memory = or_dash(memory.map(|(used, total)| format!("{used}/{total} MiB")));
+    let temperature = or_dash(gpu.temperature_c.map(|degrees| format!("{degrees} C")));
+    row![node, gpu.index, gpu.name, usage, memory, temperature, verdict(&gpu.faults, &gpu.warnings)]
 }
 
 fn verdict(faults: &[String], warnings: &[String]) -> String {
@@ -48,11 +39,9 @@ fn verdict(faults: &[String], warnings: &[String]) -> String {
     }
 }
 
-/// Takes the last one's place in a terminal, and follows it in a pipe. Returns false if the reader has gone.
+/// Replaces the last one in a terminal, and follows it in a pipe. Returns false if the reader has gone.
 pub fn show_frame(text: &str) -> Result<bool> {
-    let frame = match std::io::stdout().is_terminal() {
-        true => format!("\x1b[H\x1b[2J{text}\n"),
-        false => format!("{text}\n\n"),
-    };
+    let is_terminal = std::io::stdout().is_terminal();
+    let frame = if is_terminal { format!("\x1b[H\x1b[2J{text}\n") } else { format!("{text}\n\n") };
     raw_stdout(frame.as_bytes())
 }

@@ -1,137 +1,92 @@
-//! What a `start` is about to launch, and the price.
+//! What a change is about to launch, and the price.
 
 use serde_json::{Value, json};
 
-use super::{count, dollars, hourly, table};
-use crate::config::VolumeSpec;
-use crate::names;
-use crate::plan::{Gap, Ladder};
-use crate::provider::{Offer, Place, Volume};
+use super::{exact, hourly, row, table};
+use crate::model::{NodeRange, Offer, PRICE_ACCESS, Record, names, text};
+use crate::ports::Preview;
 
-pub struct Plan<'a> {
-    pub cluster: &'a str,
-    pub template: &'a str,
-    pub place: &'a Place,
-    pub launches: &'a [(Gap, Offer)],
-    pub ladder: &'a Ladder,
-    /// Dollars an hour on the dearest rungs.
-    pub dearest: f64,
-    pub plugins: Vec<&'a str>,
-    pub notes: Vec<String>,
+fn prices(plan: &Preview) -> impl Iterator<Item = Option<f64>> {
+    plan.launches.iter().flat_map(|(range, offer)| std::iter::repeat_n(offer.price, range.count as usize))
 }
 
-impl Plan<'_> {
-    fn prices(&self) -> impl Iterator<Item = Option<f64>> {
-        self.launches.iter().flat_map(|(gap, offer)| std::iter::repeat_n(offer.price, gap.count as usize))
-    }
+fn workers(plan: &Preview) -> u32 {
+    plan.launches.iter().filter(|(range, _)| range.first != names::MASTER).map(|(range, _)| range.count).sum()
+}
 
-    fn workers(&self) -> u32 {
-        self.launches.iter().filter(|(gap, _)| gap.first != names::MASTER).map(|(gap, _)| gap.count).sum()
-    }
+fn gpus(plan: &Preview) -> u32 {
+    plan.launches.iter().map(|(range, offer)| range.count * offer.gpus.count).sum()
+}
 
-    fn gpus(&self) -> u32 {
-        self.launches.iter().map(|(gap, offer)| gap.count * offer.gpus.count).sum()
-    }
+fn headline(plan: &Preview) -> String {
+    let has_master = plan.launches.iter().any(|(range, _)| range.first == names::MASTER);
+    let mut parts = Vec::from_iter(has_master.then(|| "1 master".to_owned()));
+    let stand_in = plan.launches.iter().any(|(_, offer)| offer.gpus.stand_in);
+    parts.push(text::count(workers(plan), "worker"));
+    parts.push(text::count(gpus(plan), if stand_in { "stand-in GPU" } else { "GPU" }));
+    parts.push(hourly(prices(plan)));
+    parts.join(", ")
+}
 
-    fn headline(&self) -> String {
-        let mut parts = Vec::new();
-        if self.launches.iter().any(|(gap, _)| gap.first == names::MASTER) {
-            parts.push("1 master".to_owned());
-        }
-        let stand_in = self.launches.iter().any(|(_, offer)| offer.gpus.stand_in);
-        parts.push(count(self.workers(), "worker"));
-        parts.push(count(self.gpus(), if stand_in { "stand-in GPU" } else { "GPU" }));
-        parts.push(hourly(self.prices()));
-        parts.join(", ")
+pub fn to_text(plan: &Preview) -> String {
+    let Preview { location, record: Record { name: cluster, template_name: template, .. }, .. } = plan;
+    if plan.launches.is_empty() {
+        return format!("{cluster} in {location} has all of its nodes; it is only set up and checked again.");
     }
-
-    pub fn to_text(&self) -> String {
-        let Self { cluster, template, place, .. } = self;
-        if self.launches.is_empty() {
-            return format!(
-                "{cluster} in {place} has all of its nodes; it is only set up and checked again."
-            );
-        }
-        let rows = self.launches.iter().map(|(gap, offer)| {
-            vec![
-                names::nodes(gap.first, gap.count),
-                offer.instance_type.clone(),
-                offer.market.to_string(),
-                offer.zone.clone(),
-                offer.gpus.to_string(),
-                super::exact(offer.price),
-                offer.image.clone(),
-            ]
-        });
-        let mut lines = vec![
-            format!("{cluster} (template {template}) in {place}: {}", self.headline()),
-            table(&["NODES", "TYPE", "MARKET", "ZONE", "GPUS EACH", "HOURLY EACH", "IMAGE"], rows),
-        ];
-        let planned: f64 = self.launches.iter().map(|(gap, offer)| offer.floor * f64::from(gap.count)).sum();
-        if self.dearest > planned + 0.005 {
-            lines.push(format!(
-                "Without capacity there, other zones or types may add up to {} an hour.",
-                dollars(self.dearest - planned)
-            ));
-        }
-        if self
-            .launches
-            .iter()
-            .flat_map(|(gap, _)| self.ladder.rungs(gap.pool))
-            .any(|offer| offer.price.is_none())
-        {
-            lines.push(format!("Some prices are unknown. They need {}.", crate::money::PRICE_ACCESS));
-        }
-        if !place.is_local() {
-            lines.push("Disks, public addresses and traffic are extra.".to_owned());
-        }
-        lines.extend(self.notes.iter().cloned());
-        if !self.plugins.is_empty() {
-            lines.push(format!("Plugins: {}.", self.plugins.join(", ")));
-        }
-        lines.join("\n")
+    let rows = plan.launches.iter().map(|(range, it)| {
+        row![range, it.instance_type, it.market, it.zone, it.gpus, exact(it.price), it.image]
+    });
+    let mut lines = vec![
+        format!("{cluster} (template {template}) in {location}: {}", headline(plan)),
+        table(&["NODES", "TYPE", "MARKET", "ZONE", "GPUS EACH", "HOURLY EACH", "IMAGE"], rows),
+    ];
+    let planned: f64 = plan.launches.iter().map(|(range, offer)| offer.floor * f64::from(range.count)).sum();
+    if plan.max_hourly > planned + 0.005 {
+        let more = text::dollars(plan.max_hourly - planned);
+        lines.push(format!("Without capacity there, other zones or types may add up to {more} an hour."));
     }
+    let mut options = plan.launches.iter().flat_map(|(range, _)| plan.candidates.options(range.pool));
+    if options.any(|offer| offer.price.is_none()) {
+        lines.push(format!("Some prices are unknown. They need {PRICE_ACCESS}."));
+    }
+    if location.provider.is_billed {
+        lines.push("Disks, public addresses and traffic are extra.".to_owned());
+    }
+    lines.extend(plan.notes.iter().cloned());
+    lines.push(super::limits::describe(&plan.record.template, plan.deadline.as_ref(), plan.now));
+    if !plan.plugins.is_empty() {
+        lines.push(format!("Plugins: {}.", plan.plugins.join(", ")));
+    }
+    lines.join("\n")
+}
 
-    pub fn to_json(&self, preview: impl Fn(&Offer) -> Option<(&'static str, Value)>) -> Value {
-        let rung = |offer: &Offer| {
-            json!({
-                "instance_type": offer.instance_type,
-                "market": offer.market,
-                "zone": offer.zone,
-                "gpus": offer.gpus.count,
-                "price": offer.price,
-                "image": offer.image,
-            })
-        };
-        let launch = |(gap, offer): &(Gap, Offer)| {
-            let mut value = rung(offer);
-            value["nodes"] = gap.numbers().map(names::node).collect();
-            value["ladder"] = self.ladder.rungs(gap.pool).iter().map(rung).collect();
-            preview(offer).into_iter().for_each(|(name, request)| value[name] = request);
-            value
-        };
+pub fn to_json(plan: &Preview, requests: &[Option<(&'static str, Value)>]) -> Value {
+    let option = |offer: &Offer| {
         json!({
-            "name": self.cluster,
-            "template": self.template,
-            "provider": self.place.provider,
-            "region": self.place.region,
-            "workers": self.workers(),
-            "gpus": self.gpus(),
-            "hourly_price": self.prices().sum::<Option<f64>>(),
-            "plugins": self.plugins,
-            "launches": self.launches.iter().map(launch).collect::<Vec<_>>(),
+            "instance_type": offer.instance_type,
+            "market": offer.market,
+            "zone": offer.zone,
+            "gpus": offer.gpus.count,
+            "price": offer.price,
+            "image": offer.image,
         })
-    }
-}
-
-pub fn volume_note(VolumeSpec { name, table }: &VolumeSpec, found: Option<&Volume>) -> String {
-    match (found, table.size) {
-        (Some(volume), _) => {
-            format!("{} is the volume {name}, {} in {}.", table.mount, volume.id, volume.zone)
-        }
-        (None, size) => {
-            let size = size.map(|size| format!(" of {size}")).unwrap_or_default();
-            format!("{} is a new volume{size}, {name}, which outlives the cluster.", table.mount)
-        }
-    }
+    };
+    let launch = |((range, offer), request): (&(NodeRange, Offer), &Option<(&str, Value)>)| {
+        let mut value = option(offer);
+        value["nodes"] = range.numbers().map(names::node).collect();
+        value["ladder"] = plan.candidates.options(range.pool).iter().map(option).collect();
+        request.iter().for_each(|(name, request)| value[*name] = request.clone());
+        value
+    };
+    json!({
+        "name": plan.record.name,
+        "template": plan.record.template_name,
+        "provider": plan.location.provider.name,
+        "region": plan.location.region,
+        "workers": workers(plan),
+        "gpus": gpus(plan),
+        "hourly_price": prices(plan).sum::<Option<f64>>(),
+        "plugins": plan.plugins,
+        "launches": plan.launches.iter().zip(requests).map(launch).collect::<Vec<_>>(),
+    })
 }

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::printable;
+use crate::model::text;
 
-fn text(value: &Value) -> &str {
+fn word(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
@@ -14,10 +14,10 @@ fn items(value: &Value) -> &[Value] {
 
 /// From the plugin's JSON document.
 pub fn to_text(plugin: &Value) -> String {
-    let [name, source, description] = ["name", "source", "description"].map(|key| text(&plugin[key]));
+    let [name, source, description] = ["name", "source", "description"].map(|key| word(&plugin[key]));
     let mut lines = vec![format!("{name} ({source}): {description}")];
     if let required @ [_, ..] = items(&plugin["requires"]) {
-        lines.push(format!("  requires {}", required.iter().map(text).collect::<Vec<_>>().join(", ")));
+        lines.push(format!("  requires {}", required.iter().map(word).collect::<Vec<_>>().join(", ")));
     }
     for option in items(&plugin["options"]) {
         let default = match &option["default"] {
@@ -25,8 +25,8 @@ pub fn to_text(plugin: &Value) -> String {
             default => format!("default {default}"),
         };
         let set = if option["is_set"] == true { ", set in the config" } else { "" };
-        lines.push(format!("  {} ({}, {default}{set})", text(&option["name"]), text(&option["type"])));
+        lines.push(format!("  {} ({}, {default}{set})", word(&option["name"]), word(&option["type"])));
         lines.extend(option["description"].as_str().map(|description| format!("      {description}")));
     }
-    printable(&lines.join("\n"))
+    text::printable(&lines.join("\n"))
 }

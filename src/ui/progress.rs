@@ -1,13 +1,14 @@
 //! A live line for each node in a terminal; plain lines in a pipe.
 
-use std::cell::RefCell;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressStyle};
 
-use super::{Volume, printable, status, verbose, volume};
+use super::{Verbosity, status, verbose, verbosity};
+use crate::model::{names, text};
+use crate::ports::{Progress, ProgressKind, Update};
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
@@ -16,136 +17,98 @@ pub(super) fn above_bars(print: impl FnOnce()) {
 }
 
 fn is_live() -> bool {
-    volume() == Volume::Normal && !BARS.is_hidden()
+    verbosity() == Verbosity::Normal && !BARS.is_hidden()
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner())
 }
 
 fn spinner(template: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
-    let bar = BARS.add(ProgressBar::new_spinner().with_style(style));
+    let bar = BARS.add(ProgressBar::new_spinner().with_style(style(template)));
     bar.enable_steady_tick(Duration::from_millis(120));
     bar
 }
 
-pub struct Progress {
-    lines: Vec<ProgressBar>,
+pub struct Bars {
+    /// None is drawn in a pipe.
+    bars: Vec<ProgressBar>,
+    /// Keeps the time and a copy's bytes.
+    meter: ProgressBar,
+    /// In a pipe: the second at which to say something next.
+    next_status: AtomicU64,
 }
 
-impl Progress {
-    pub fn new(nodes: u32) -> Self {
-        // Where there are more nodes than rows, nodes take turns on them.
-        let rows = usize::from(console::Term::stderr().size().0).saturating_sub(4).max(1);
-        let count = if is_live() { rows.min(nodes as usize) } else { 0 };
-        let lines = (0..count)
-            .map(|_| spinner("{spinner:.cyan} {prefix} {elapsed:>3.dim} {wide_msg:.dim}"))
-            .collect();
-        Self { lines }
-    }
-
-    pub fn bar(&self, number: u32) -> Bar {
-        let line = (number as usize).checked_rem(self.lines.len()).map(|row| self.lines[row].clone());
-        Bar { name: crate::names::node(number), line }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        self.lines.iter().for_each(ProgressBar::finish_and_clear);
-    }
-}
-
-pub struct Bar {
-    name: String,
-    line: Option<ProgressBar>,
-}
-
-impl Bar {
-    pub fn step(&self, title: &str) {
-        match &self.line {
-            Some(line) => self.show(line, title),
-            None => status(format!("{}: {title}", self.name)),
-        }
-    }
-
-    pub fn idle(&self) {
-        self.line.iter().for_each(|line| self.show(line, "waiting for the others"));
-    }
-
-    pub fn output(&self, text: &str) {
-        match &self.line {
-            Some(line) => line.set_message(printable(text.rsplit('\r').next().unwrap_or_default())),
-            None => verbose(format!("{}| {text}", self.name)),
-        }
-    }
-
-    fn show(&self, line: &ProgressBar, title: &str) {
-        line.set_prefix(format!("{:<8} {title:<24}", self.name));
-        line.set_message("");
-        line.reset_elapsed();
-    }
-}
-
-/// One line that says what a wait is for.
-pub struct Waiting {
-    line: Option<ProgressBar>,
-    last_said: RefCell<Instant>,
-}
-
-impl Waiting {
-    pub fn new() -> Self {
-        let line = is_live().then(|| spinner("{spinner:.cyan} {elapsed:>3.dim} {wide_msg}"));
-        Self { line, last_said: RefCell::new(Instant::now()) }
-    }
-
-    pub fn set(&self, text: &str) {
-        match &self.line {
-            Some(line) => line.set_message(printable(text)),
-            None if self.last_said.borrow().elapsed() > Duration::from_secs(15) => {
-                self.last_said.replace(Instant::now());
-                status(text);
-            }
-            None => {}
-        }
-    }
-}
-
-impl Drop for Waiting {
-    fn drop(&mut self) {
-        self.line.iter().for_each(ProgressBar::finish_and_clear);
-    }
-}
-
-/// How many of a copy's bytes have gone.
-#[derive(Clone)]
-pub struct Meter {
-    bar: ProgressBar,
-    next_word: Arc<AtomicU64>,
-}
-
-impl Meter {
+impl Bars {
     const SECONDS_APART: u64 = 10;
 
-    pub fn new(total: u64) -> Self {
-        let style = ProgressStyle::with_template(
-            "{wide_bar:.cyan} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left",
-        );
-        let bar = if is_live() { BARS.add(ProgressBar::no_length()) } else { ProgressBar::hidden() };
-        let bar = bar
-            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-            .with_finish(ProgressFinish::AndClear);
-        bar.set_length(total);
-        Self { bar, next_word: Arc::new(Self::SECONDS_APART.into()) }
+    pub fn new(kind: ProgressKind) -> Self {
+        let mut meter = ProgressBar::hidden();
+        let bars = match kind {
+            ProgressKind::Bytes(total) => {
+                const BAR: &str = "{wide_bar:.cyan} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left";
+                if is_live() {
+                    meter = BARS.add(ProgressBar::no_length()).with_style(style(BAR));
+                }
+                meter.set_length(total);
+                Vec::new()
+            }
+            _ if !is_live() => Vec::new(),
+            ProgressKind::Wait => vec![spinner("{spinner:.cyan} {elapsed:>3.dim} {wide_msg}")],
+            ProgressKind::Nodes(nodes) => {
+                // Where there are more nodes than rows, nodes take turns on them.
+                let rows = u32::from(console::Term::stderr().size().0).saturating_sub(4).max(1);
+                let row = |_| spinner("{spinner:.cyan} {prefix} {elapsed:>3.dim} {wide_msg:.dim}");
+                (0..rows.min(nodes)).map(row).collect()
+            }
+        };
+        Self { bars, meter, next_status: Self::SECONDS_APART.into() }
     }
 
-    pub fn add(&self, bytes: u64) {
-        self.bar.inc(bytes);
-        let seconds = self.bar.elapsed().as_secs();
-        if self.bar.is_hidden() && seconds >= self.next_word.load(Ordering::Relaxed) {
-            self.next_word.store(seconds + Self::SECONDS_APART, Ordering::Relaxed);
-            status(format!(
-                "{} of {}",
-                HumanBytes(self.bar.position()),
-                HumanBytes(self.bar.length().unwrap_or_default())
-            ));
+    fn print_periodically(&self, text: impl FnOnce() -> String) {
+        let seconds = self.meter.elapsed().as_secs();
+        if !is_live() && seconds >= self.next_status.load(Ordering::Relaxed) {
+            self.next_status.store(seconds + Self::SECONDS_APART, Ordering::Relaxed);
+            status(text());
         }
+    }
+}
+
+impl Progress for Bars {
+    fn update(&self, update: Update) {
+        let bar = |number: u32| (number as usize).checked_rem(self.bars.len()).map(|row| &self.bars[row]);
+        let show = |bar: &ProgressBar, number, title: &str| {
+            bar.set_prefix(format!("{:<8} {title:<24}", names::node(number)));
+            bar.set_message("");
+            bar.reset_elapsed();
+        };
+        match update {
+            Update::WaitingFor(what) => match bar(0) {
+                Some(bar) => bar.set_message(text::printable(what)),
+                None => self.print_periodically(|| what.to_owned()),
+            },
+            Update::Step(number, title) => match bar(number) {
+                Some(bar) => show(bar, number, title),
+                None => status(format!("{}: {title}", names::node(number))),
+            },
+            Update::Output(number, line) => match bar(number) {
+                Some(bar) => bar.set_message(text::printable(line.rsplit('\r').next().unwrap_or_default())),
+                None => verbose(format!("{}| {line}", names::node(number))),
+            },
+            Update::Idle(number) => {
+                bar(number).iter().for_each(|bar| show(bar, number, "waiting for the others"))
+            }
+            Update::Copied(bytes) => {
+                self.meter.inc(bytes);
+                let (done, all) = (self.meter.position(), self.meter.length().unwrap_or_default());
+                self.print_periodically(|| format!("{} of {}", HumanBytes(done), HumanBytes(all)));
+            }
+        }
+    }
+}
+
+impl Drop for Bars {
+    fn drop(&mut self) {
+        self.bars.iter().chain([&self.meter]).for_each(ProgressBar::finish_and_clear);
     }
 }

@@ -1,4 +1,4 @@
-"""What the pretend AWS sells: images, types, and invented prices."""
+"""What the fake AWS sells: images, types, and invented prices."""
 
 import copy
 import re

@@ -1,4 +1,4 @@
-"""Runs a pretend AWS in a closed network until stdin closes. See README.md."""
+"""Runs a fake AWS in a closed network until stdin closes. See README.md."""
 
 import argparse
 import gc

@@ -1,4 +1,4 @@
-//! Roles for buckets, and the `stage` plugin, against a pretend S3 that judges each request by the role.
+//! Roles for buckets, and the `stage` plugin, against a fake S3 that judges each request by the role.
 
 use crate::harness::*;
 

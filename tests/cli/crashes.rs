@@ -65,6 +65,11 @@ fn a_killed_resize_is_finished_or_undone_by_the_next_command() {
         bed.assert_whole(&["master", "node001", "node002"]);
         bed.kill_after_write("removenode node002 -y", *index);
         bed.ok("start lab");
+        // Its first write only marks the node as draining, which `start` undoes.
+        if *index == 0 {
+            bed.assert_whole(&["master", "node001", "node002"]);
+            bed.ok("removenode node002 -y");
+        }
         bed.assert_whole(&WHOLE);
         was_killed
     });

@@ -176,7 +176,7 @@ fn each_refusal_of_a_launch_has_its_message_and_leaves_nothing() {
 
 #[test]
 #[ignore = "slow: waits out retries"]
-fn the_ladder_outlasts_full_zones_throttling_lost_replies_and_short_pages() {
+fn the_launch_order_outlasts_full_zones_throttling_lost_replies_and_short_pages() {
     let bed = Bed::on_gcp(
         &format!("{LAB}min_size = 2\nregion = ['us-central1', 'europe-west4']")
             .replace("size = 2\ngpus", "size = 4\ngpus"),

@@ -26,10 +26,10 @@ fn a_late_startup_script_gets_nobody_banned_and_no_read_throttled() {
 
     // That sshguard does ban.
     let address = bed.json("list")[0]["nodes"][0]["public_ip"].as_str().unwrap().to_owned();
-    let knock = format!(
+    let probe = format!(
         "timeout 5 ssh -oBatchMode=yes -oStrictHostKeyChecking=no -oUserKnownHostsFile=/dev/null -oConnectTimeout=2 stranger@{address}"
     );
-    eventually_within(60, "a stranger is banned", || bed.shell(&knock).stderr.contains("timed out"));
+    eventually_within(60, "a stranger is banned", || bed.shell(&probe).stderr.contains("timed out"));
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn workers_of(bed: &Bed, keys: &str) -> Value {
 }
 
 #[test]
-fn the_ladder_has_only_whole_gpus_and_markets_that_sell_them() {
+fn the_launch_order_has_only_whole_gpus_and_markets_that_sell_them() {
     let bed = Bed::on_gcp("");
     assert_eq!(
         column(&workers_of(&bed, "gpus = 'RTX-PRO-6000:1'")["ladder"], "instance_type"),

@@ -82,6 +82,9 @@ fn at_its_lifetime_users_are_warned_and_jobs_signalled_even_after_a_reboot() {
         &["powered itself off: max_lifetime is reached", "has reached its max_lifetime", "--max-lifetime"],
     );
     assert_eq!(bed.instances().len(), 2);
+    let until = format!("echo $(($(cat /var/lib/gcluster/guard/until/{worker}) - EPOCHSECONDS))");
+    let until: i64 = bed.on(&master, &until).trim().parse().unwrap();
+    assert!((-600..=0).contains(&until), "the worker is billed until {until} s from now");
     bed.ok("start lab --max-lifetime off");
     bed.ok("sshmaster -- test -e checkpoint");
     assert_eq!(bed.json("limits")["cut_off"], Value::Null);

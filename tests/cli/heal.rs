@@ -13,7 +13,7 @@ fn await_replacement(bed: &Bed, lost: &str) {
 
 #[test]
 #[ignore = "slow: many replacements"]
-fn watch_replaces_lost_and_sick_workers_down_the_ladder_and_gives_up_after_three_failures() {
+fn watch_replaces_lost_and_sick_workers_down_the_launch_order_and_gives_up_after_three_failures() {
     let bed = Bed::new(&PAIR.replace("'g6.xlarge'", "['g6.xlarge', 'g5.xlarge']"));
     bed.ok("start lab");
     bed.fails("watch --max-nodes 3", 2, &["no queue", "runplugin slurm"]);

@@ -1,4 +1,4 @@
-//! The GPU health gate, and `health`.
+//! The GPU health check, and `health`.
 
 use rustix::process::Signal;
 

@@ -1,4 +1,4 @@
-//! Drives the real binary: alone, against Docker, and against the pretend clouds in `tests/bed`.
+//! Drives the real binary: alone, against Docker, and against the fake clouds in `tests/bed`.
 //! Run it with `scripts/test`, which makes what it needs. `#[ignore]` marks the `--full` tiers.
 
 mod access;
@@ -11,7 +11,7 @@ mod crashes;
 mod credentials;
 mod distributions;
 mod doctor;
-mod fabric;
+mod efa;
 mod failures;
 mod faults;
 mod files;
@@ -30,8 +30,8 @@ mod import;
 mod install;
 mod jobs;
 mod keys;
-mod ladder;
 mod launch;
+mod launch_order;
 mod local;
 mod money;
 mod nodes;

@@ -147,7 +147,7 @@ fn on_a_full_disk_helpers_keep_old_files_and_get_stop_and_terminate_work() {
     assert_eq!(bed.on(&master, "cd /etc/gcluster; cat old; ls | grep new || true"), "good\n");
 
     // The root shell overwrites a file in place if the new text fits its blocks, and otherwise leaves it.
-    let shell = include_str!("../../src/ssh/shell.sh");
+    let shell = include_str!("../../src/node/scripts/shell.sh");
     let put = |text: &str| {
         let file = "/etc/gcluster/small";
         bed.on(

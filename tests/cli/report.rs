@@ -66,3 +66,16 @@ fn a_report_is_written_without_credentials_or_a_sound_config() {
     let path = user.json("doctor --report")["report"].take();
     assert_has(&user.read(path.as_str().unwrap()), &["unknown key `sise`", "no AWS credentials"]);
 }
+
+#[test]
+fn tracing_is_off_until_asked_for_and_shows_calls_and_steps_but_no_key() {
+    let mut bed = Bed::new(PAIR);
+    let trace = bed.ok("-vv start lab").says(&["DEBUG", "ec2:RunInstances", "node001", "set-up"]).stderr;
+    assert!(!trace.contains("PRIVATE KEY") && !trace.contains("aws_"), "{trace}");
+    assert!(!bed.ok("list").stderr.contains("DEBUG"));
+    bed.set("GCLUSTER_LOG", "gcluster::adapters::ssh=trace");
+    let run = bed.ok("exec -- echo -vv").says(&["TRACE", "gcluster-login"]).prints(&["-vv"]);
+    assert!(!run.stderr.contains("ec2:"), "{}", run.stderr);
+    bed.set("GCLUSTER_LOG", "loud");
+    bed.fails("list", 2, &["GCLUSTER_LOG=loud", "debug"]);
+}

@@ -72,10 +72,12 @@ fn each_market_is_ranked_by_its_own_prices() {
     bed.fault("on-demand-price", json!({ "type": "m7i.large", "price": 0.05 }));
     let plan = bed.json("start lab --dry-run");
     assert_eq!(column(&plan["launches"], "instance_type"), json!(["g6.xlarge", "m7i.large"]));
-    let ladder = plan["launches"][0]["ladder"].as_array().unwrap();
-    let fallback = ladder.iter().find(|rung| rung["market"] == "on-demand").unwrap();
+    let options = plan["launches"][0]["ladder"].as_array().unwrap();
+    let fallback = options.iter().find(|option| option["market"] == "on-demand").unwrap();
     assert_eq!(fallback["instance_type"], "g6.16xlarge");
-    assert!(!ladder.iter().any(|rung| rung["market"] == "spot" && rung["instance_type"] == "g6.16xlarge"));
+    assert!(
+        !options.iter().any(|option| option["market"] == "spot" && option["instance_type"] == "g6.16xlarge")
+    );
     // The Pricing API allows a burst of ten.
     assert!(bed.calls("GetProducts").len() <= 10);
     bed.config("[cluster.lab]\nsize = 1\ngpus = 'L4:1'");

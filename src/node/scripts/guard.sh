@@ -67,7 +67,7 @@ runs_until() { echo $((EPOCHSECONDS + $4)) 1<>"$state/until/$3"; }
 
 await_end() {
     while ((EPOCHSECONDS < $4)) && answers "$2"; do sleep 1; done
-    answers "$2" || runs_until "$@" 0
+    answers "$2" || runs_until "${@:1:3}" 0
 }
 
 # power_off REASON SECONDS. The master goes last, since jobs save their work to its disk.

@@ -16,7 +16,7 @@ replace_boot_key() {
 }
 
 # sshd refuses a login only after its key has passed. ssh-keyscan's key exchange would take twice as long.
-await_lasting_key() {
+await_permanent_key() {
     local pause said
     for pause in 0.1 0.3 1 2 4 8 0; do
         said=$(exec ssh -F /dev/null -n -o{BatchMode=yes,ConnectTimeout=10,PreferredAuthentications=none,StrictHostKeyChecking=yes} \
@@ -137,10 +137,10 @@ report() {
     _gcluster_report_baked
 }
 
-mapfile -t orders <<<"$GCLUSTER_ORDERS"
-"$here/guard" set "${orders[@]}"
+mapfile -t limits <<<"$GCLUSTER_LIMITS"
+"$here/guard" set "${limits[@]}"
 replace_boot_key
-await_lasting_key &
+await_permanent_key &
 proof=$!
 name_node
 make_user

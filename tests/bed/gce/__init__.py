@@ -1,1 +1,1 @@
-"""A pretend Google Cloud project: Compute Engine, the billing catalog and OAuth's token service."""
+"""A fake Google Cloud project: Compute Engine, the billing catalog and OAuth's token service."""

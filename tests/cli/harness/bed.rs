@@ -1,4 +1,4 @@
-//! A user of a pretend AWS account. `tests/bed/control.py` has the verbs.
+//! A user of a fake AWS account. `tests/bed/control.py` has the verbs.
 
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};

@@ -1,0 +1,112 @@
+//! Credentials, the project and the region, and clients that are built when they are first needed.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use google_cloud_auth::credentials::{Builder, Credentials};
+use google_cloud_billing_v1::client::CloudCatalog;
+use google_cloud_compute_v1::client as compute;
+use google_cloud_gax::retry_policy::NeverRetry;
+use serde_json::Value;
+use tokio::sync::OnceCell;
+
+use crate::adapters::env::{self, variable};
+use crate::adapters::{clock_skew, http};
+use crate::model::{Error, ErrorContext, Kind, Location, Result, labels};
+
+pub const LOG_IN: &str =
+    "run `gcloud auth application-default login`, or point GOOGLE_APPLICATION_CREDENTIALS at a key file";
+/// Waiting for an operation takes up to two minutes.
+const LONGEST_CALL: Duration = Duration::from_secs(150);
+
+/// gcloud's own setting, which may end in the API's path.
+fn endpoint(service: &str) -> String {
+    match variable(&format!("CLOUDSDK_API_ENDPOINT_OVERRIDES_{}", service.to_uppercase())) {
+        Some(url) => url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/"),
+        None => format!("https://{service}.googleapis.com"),
+    }
+}
+
+macro_rules! session {
+    ($($name:ident: $client:ty = $service:literal,)*) => {
+        pub struct Session {
+            pub owner: String,
+            credentials: Credentials,
+            pub skew: OnceCell<i64>,
+            $($name: OnceCell<$client>,)*
+        }
+
+        impl Session {
+            fn new(credentials: Credentials, owner: String) -> Self {
+                Self { owner, credentials, skew: OnceCell::new(), $($name: OnceCell::new(),)* }
+            }
+
+            $(pub async fn $name(&self) -> Result<&$client> {
+                let build = || {
+                    let builder = <$client>::builder().with_endpoint(endpoint($service));
+                    let builder = builder.with_credentials(self.credentials.clone());
+                    builder.with_retry_policy(NeverRetry).with_attempt_timeout(LONGEST_CALL).build()
+                };
+                self.$name.get_or_try_init(build).await.context("cannot set up Google's client")
+            })*
+        }
+    };
+}
+
+session! {
+    accelerator_types: compute::AcceleratorTypes = "compute",
+    disks: compute::Disks = "compute",
+    firewalls: compute::Firewalls = "compute",
+    global_operations: compute::GlobalOperations = "compute",
+    images: compute::Images = "compute",
+    instance_templates: compute::InstanceTemplates = "compute",
+    instances: compute::Instances = "compute",
+    machine_types: compute::MachineTypes = "compute",
+    projects: compute::Projects = "compute",
+    regions: compute::Regions = "compute",
+    subnetworks: compute::Subnetworks = "compute",
+    zone_operations: compute::ZoneOperations = "compute",
+    billing_catalog: CloudCatalog = "cloudbilling",
+}
+
+impl Session {
+    pub fn open() -> Result<Self> {
+        let usual =
+            std::env::home_dir().map(|home| home.join(".config/gcloud/application_default_credentials.json"));
+        let file =
+            variable("GOOGLE_APPLICATION_CREDENTIALS").map(PathBuf::from).or(usual.filter(|it| it.exists()));
+        // Without a file, Google's library asks a metadata server, which only its own machines have.
+        let product = || std::fs::read_to_string("/sys/class/dmi/id/product_name");
+        if file.is_none() && !product().is_ok_and(|name| name.starts_with("Google")) {
+            return Err(Error::new(Kind::Unavailable, "there are no Google Cloud credentials").hint(LOG_IN));
+        }
+        // The library's complaint could quote the file.
+        let credentials = Builder::default().build().map_err(|_| {
+            let path = file.clone().unwrap_or_default();
+            Error::failed(format!("{} cannot be read as Google Cloud credentials", path.display()))
+                .hint(LOG_IN)
+        })?;
+        let content = file.and_then(|file| serde_json::from_slice::<Value>(&std::fs::read(file).ok()?).ok());
+        let named = ["client_email", "account"].into_iter().filter_map(|key| content.as_ref()?[key].as_str());
+        let owner = named.filter_map(|address| address.split('@').next()).find(|name| !name.is_empty());
+        Ok(Self::new(credentials, labels::fit(owner.unwrap_or(&env::local_user()))))
+    }
+
+    pub async fn measure_skew(&self) {
+        self.skew.get_or_init(async || http::date(&endpoint("compute")).await.map_or(0, clock_skew)).await;
+    }
+}
+
+/// Fills in what the flags and the config leave to gcloud's variables.
+pub fn complete(location: &Location) -> Result<Location> {
+    let from_gcloud = ["GOOGLE_CLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT"].into_iter().find_map(variable);
+    let project = location.project.clone().or(from_gcloud).ok_or_else(|| {
+        Error::usage("no Google Cloud project is named").hint("set `project` under [gcp], or pass --project")
+    })?;
+    let region = Some(location.region.clone()).filter(|it| !it.is_empty());
+    let region = region.or(variable("CLOUDSDK_COMPUTE_REGION")).ok_or_else(|| {
+        Error::usage("no Google Cloud region is named")
+            .hint("set `region` under [gcp], or pass --region us-central1")
+    })?;
+    Ok(Location { region, project: Some(project), ..location.clone() })
+}

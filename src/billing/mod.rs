@@ -1,0 +1,8 @@
+//! What a cluster has cost, and when its limits end it. No I/O, clock or randomness.
+
+mod bill;
+pub mod spot;
+
+pub use self::bill::{Bill, Item, Prices, deadline};
+
+pub const HOURS_A_MONTH: f64 = 730.0;

@@ -1,0 +1,10 @@
+//! Files on nodes.
+
+pub const LIBRARY: &str = "/usr/local/lib/gcluster/lib.sh";
+pub const GUARD: &str = "/usr/local/lib/gcluster/guard";
+/// The master's own gcluster.
+pub const HEALER: &str = "/usr/local/lib/gcluster/gcluster";
+pub const RECORD: &str = "/etc/gcluster/cluster.json";
+pub const CLUSTER_KEY: &str = "/etc/ssh/gcluster/id/root";
+/// Each watcher holds a shared lock on this file.
+pub const WATCHERS: &str = "/run/gcluster/watchers";

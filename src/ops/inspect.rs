@@ -1,0 +1,115 @@
+//! `listclusters` and `health`.
+
+use futures::future::join_all;
+use tokio::time::sleep;
+
+use super::{Env, Found, activity};
+use crate::engine::HealthProbe;
+use crate::model::{
+    Cluster, Error, FailingProbes, Health, Node, NodeState, RESTARTS_ITSELF, Result, Span, SshStatus, labels,
+    names, text,
+};
+
+pub struct Listed {
+    pub cluster: Cluster,
+    pub ssh: Option<SshStatus>,
+    pub failing_probes: Option<FailingProbes>,
+}
+
+/// The named clusters or all; where it looked; and why some may be missing.
+pub async fn list(env: &Env, names: &[String], with_ssh: bool) -> Result<(Vec<Listed>, String, Result<()>)> {
+    names.iter().try_for_each(|name| names::check_cluster(name))?;
+    let mut search = env.search_all().await;
+    search.found.retain(|found| names.is_empty() || names.contains(&found.cluster.name));
+    let missing = names.iter().find(|name| !search.found.iter().any(|found| found.cluster.name == **name));
+    let absence =
+        missing.map(|name| Error::failed(format!("there is no cluster {name} in {}", search.locations())));
+    // Not having Docker is no news to someone who uses only a cloud.
+    for ((location, _), note) in search.skipped.iter().zip(search.skipped_notes()) {
+        let is_news = location.provider.is_billed || missing.is_some();
+        if is_news { env.events.warn(note) } else { env.events.detail(note) }
+    }
+    let failure = search.failure().or(absence);
+    failure.clone().filter(|_| search.found.is_empty()).map_or(Ok(()), Err)?;
+    let mut statuses = Vec::new();
+    for found @ Found { cluster, .. } in &search.found {
+        warnings(cluster).for_each(|warning| env.events.warn(warning));
+        statuses.push(if with_ssh { Some(ssh_status(env, found).await) } else { None });
+    }
+    let listed = search.found.iter().zip(statuses).map(async |(found, ssh)| Listed {
+        cluster: found.cluster.clone(),
+        ssh,
+        failing_probes: activity::failing_probes(env, found).await,
+    });
+    Ok((join_all(listed).await, search.locations(), failure.map_or(Ok(()), Err)))
+}
+
+fn warnings(cluster @ Cluster { name, nodes, .. }: &Cluster) -> impl Iterator<Item = String> {
+    let off = nodes.iter().filter(|node| node.state == NodeState::PoweredOff).count();
+    let workers = text::count(off, "powered-off worker");
+    let remedy = "`gcluster leftovers --clean` deletes them";
+    let warnings = [
+        nodes.iter().any(|node| node.restarts_itself).then(|| format!("{name}: {RESTARTS_ITSELF}")),
+        (off > 0).then(|| format!("{name} has {workers}, whose disks still bill; {remedy}")),
+        cluster.drain_warning(),
+    ];
+    warnings.into_iter().flatten()
+}
+
+async fn ssh_status(env: &Env, found: &Found) -> SshStatus {
+    let (cluster, access) = (&found.cluster, env.connect(found).await);
+    let probe = async |node: &Node| {
+        let login = &access.as_ref().map_err(|error| error.message.clone())?.login;
+        let target =
+            cluster.target(node, Some(node.label(labels::LOGIN_USER))).map_err(|error| error.message)?;
+        env.transport.open(&target, login, 5).await.map(drop).map_err(|cause| cause.to_string())
+    };
+    let statuses = join_all(cluster.nodes.iter().map(probe)).await;
+    cluster.nodes.iter().map(|node| node.id.clone()).zip(statuses).collect()
+}
+
+/// Hands on each node's health and the verdict: once, or at this interval for as long as `each` returns true.
+pub async fn health(
+    env: &Env,
+    name: Option<&str>,
+    interval: Option<Span>,
+    each: impl Fn(&Cluster, &[(String, Health)], Result<()>) -> Result<bool>,
+) -> Result<()> {
+    let found = env.find_for_login(name).await?;
+    let mut probe = HealthProbe::new(&env.connect(&found).await?, interval.is_none());
+    let mut cluster = found.cluster;
+    let rounds = async {
+        loop {
+            let nodes = probe.round(&cluster).await;
+            cluster.drain_warning().iter().for_each(|warning| env.events.warn_once(warning));
+            let goes_on = each(&cluster, &nodes, verdict(&cluster, &nodes))?;
+            let Some(interval) = interval.filter(|_| goes_on) else { return Ok(()) };
+            sleep(interval.0).await;
+            match found.provider.cluster(&cluster.name).await {
+                Ok(now) if !now.is_alive() => {
+                    return Err(Error::failed(format!("{} has been terminated", now.name)));
+                }
+                Ok(now) => cluster = now,
+                Err(error) => env.events.warn(error.message),
+            }
+        }
+    };
+    env.system.interrupts()?.until(1, rounds).await
+}
+
+/// Each after its node's name.
+pub(super) fn faults(nodes: &[(String, Health)]) -> Vec<String> {
+    let faults = nodes.iter().flat_map(|(node, it)| std::iter::repeat(node).zip(it.all_faults()));
+    faults.map(|(node, fault)| format!("{node}: {fault}")).collect()
+}
+
+fn verdict(cluster: &Cluster, nodes: &[(String, Health)]) -> Result<()> {
+    let faults = faults(nodes);
+    // A lost node is in no listing, and shows only in the cluster's state.
+    let state = cluster.require_ready();
+    if faults.is_empty() {
+        return state;
+    }
+    let error = Error::failed(format!("{} has {}", cluster.name, text::count(faults.len(), "fault")));
+    Err(state.err().into_iter().fold(error.details(faults), Error::and))
+}

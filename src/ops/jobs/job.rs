@@ -1,0 +1,179 @@
+//! From `run`'s flags to a batch script.
+
+use std::ffi::{OsStr, OsString};
+use std::ops::RangeInclusive;
+use std::os::unix::ffi::OsStrExt;
+use std::str::FromStr;
+
+use crate::model::{Error, Result, shell};
+
+const MOST_TASKS: u64 = 100_000;
+/// In an array, this stands for the task's number.
+const TASK: &str = "task";
+
+/// One hyperparameter and its values.
+#[derive(Clone, Debug)]
+pub struct Sweep {
+    pub name: String,
+    pub values: Vec<String>,
+}
+
+impl FromStr for Sweep {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, values) = text.split_once('=').unwrap_or((text, ""));
+        let is_variable = name.starts_with(|c: char| c.is_ascii_alphabetic())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if !is_variable || values.split(',').any(str::is_empty) {
+            return Err("write a name of letters, digits and `_`, and its values: lr=0.1,0.01".into());
+        }
+        Ok(Self { name: name.to_owned(), values: values.split(',').map(str::to_owned).collect() })
+    }
+}
+
+/// Task numbers as Slurm takes them.
+#[derive(Clone, Debug)]
+pub struct Array(pub String);
+
+impl FromStr for Array {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number =
+            |text: &str| text.parse::<u64>().ok().filter(|it| *it <= MOST_TASKS && !text.starts_with('+'));
+        let is_count = |text: Option<&str>| text.is_none_or(|it| number(it).is_some_and(|it| it > 0));
+        fn split(text: &str, at: char) -> (&str, Option<&str>) {
+            text.split_once(at).map_or((text, None), |(before, after)| (before, Some(after)))
+        }
+        let is_range = |text| {
+            let (range, step) = split(text, ':');
+            let (first, last) = split(range, '-');
+            is_count(step) && number(first).zip(number(last.unwrap_or(first))).is_some_and(|(a, b)| a <= b)
+        };
+        let (ranges, at_once) = split(text, '%');
+        let is_valid = is_count(at_once) && ranges.split(',').all(is_range);
+        let examples = "such as 1-20 or 1,5,9; 1-20%4 runs four at a time";
+        let advice = || format!("write task numbers up to {MOST_TASKS}, {examples}");
+        is_valid.then(|| Self(text.to_owned())).ok_or_else(advice)
+    }
+}
+
+pub struct Job {
+    pub command: Vec<OsString>,
+    pub nodes: u32,
+    /// For each node.
+    pub gpus: u32,
+    pub cpus: Option<u32>,
+    pub array: Option<Array>,
+    pub sweeps: Vec<Sweep>,
+}
+
+impl Job {
+    pub fn check(&self) -> Result<()> {
+        for (index, sweep) in self.sweeps.iter().enumerate() {
+            if self.sweeps[..index].iter().any(|other| other.name == sweep.name) {
+                return Err(Error::usage(format!("{} is swept twice", sweep.name))
+                    .hint("give all of its values at once"));
+            }
+        }
+        if self.sweep_size() > MOST_TASKS {
+            return Err(Error::usage(format!("that sweep has more than {MOST_TASKS} tasks"))
+                .hint("sweep fewer values"));
+        }
+        Ok(())
+    }
+
+    /// 1 without a sweep.
+    fn sweep_size(&self) -> u64 {
+        self.sweeps.iter().map(|sweep| sweep.values.len() as u64).fold(1, u64::saturating_mul)
+    }
+
+    /// None without a sweep.
+    pub fn sweep_tasks(&self) -> RangeInclusive<u64> {
+        1..=if self.sweeps.is_empty() { 0 } else { self.sweep_size() }
+    }
+
+    /// The values of the task with this number, from 1. The last sweep changes fastest, as in the script.
+    pub fn values(&self, task: u64) -> Vec<(&str, &str)> {
+        let values = self.with_periods().map(|(Sweep { name, values }, period)| {
+            (name.as_str(), values[((task - 1) / period) as usize % values.len()].as_str())
+        });
+        values.collect()
+    }
+
+    /// Each sweep, with how many tasks in a row have the same value of it.
+    fn with_periods(&self) -> impl Iterator<Item = (&Sweep, u64)> {
+        self.sweeps.iter().scan(self.sweep_size(), |period, sweep| {
+            *period /= sweep.values.len() as u64;
+            Some((sweep, *period))
+        })
+    }
+
+    /// A program that starts its own ranks runs on the first node alone.
+    fn is_launcher(&self) -> bool {
+        let first = self.command[0].to_string_lossy();
+        ["mpirun", "mpiexec", "srun"].contains(&first.split(' ').next().unwrap_or_default())
+    }
+
+    pub fn sbatch_flags(&self) -> Vec<String> {
+        let words: Vec<_> = self.command.iter().map(|word| word.to_string_lossy()).collect();
+        let name = words.join(" ").replace(|c: char| c.is_control() || c == '|', " ");
+        let tasks = if self.is_launcher() { self.gpus.max(1) } else { 1 };
+        let swept = (!self.sweeps.is_empty()).then(|| format!("1-{}", self.sweep_size()));
+        let flags = [
+            Some(format!("--job-name={name:.60}")),
+            Some(format!("--nodes={}", self.nodes)),
+            Some(format!("--ntasks-per-node={tasks}")),
+            (self.gpus > 0).then(|| format!("--gres=gpu:{}", self.gpus)),
+            self.cpus.map(|cpus| format!("--cpus-per-task={}", cpus.div_ceil(tasks))),
+            self.array.clone().map(|array| array.0).or(swept).map(|tasks| format!("--array={tasks}")),
+        ];
+        flags.into_iter().flatten().collect()
+    }
+
+    pub fn script(&self) -> String {
+        let mut lines = vec!["#!/bin/bash".to_owned(), "variables=() values=() label=".to_owned()];
+        let mut names: Vec<&str> = Vec::new();
+        for (sweep, period) in self.with_periods() {
+            let values: Vec<String> = sweep.values.iter().map(shell::quote).collect();
+            lines.push(format!("all=({})", values.join(" ")));
+            let index = format!("(SLURM_ARRAY_TASK_ID - 1) / {period} % {}", values.len());
+            lines.push(format!("values+=(\"${{all[{index}]}}\")"));
+            lines.push(format!("variables+=(\"{}=${{values[-1]}}\") label=${{variables[*]}}", sweep.name));
+            names.push(&sweep.name);
+        }
+        if self.array.is_some() {
+            let number = "$SLURM_ARRAY_TASK_ID";
+            lines.push(format!("values=(\"{number}\") variables=(\"{TASK}={number}\")"));
+            names.push(TASK);
+        }
+        let command = match &self.command[..] {
+            // A line for the shell refers to the variable, so that a value is never read as code.
+            [line] => {
+                let variable = |index: usize| shell::quote(format!("\"${{{}}}\"", names[index]));
+                format!("bash -c {}", fill(line, &names, variable))
+            }
+            words => {
+                let value = |index| format!("\"${{values[{index}]}}\"");
+                Vec::from_iter(words.iter().map(|word| fill(word, &names, value))).join(" ")
+            }
+        };
+        lines.push(format!("command=({command}) is_launcher={}", self.is_launcher()));
+        lines.join("\n") + "\n" + include_str!("scripts/job.sh")
+    }
+}
+
+/// One word of bash, in which each `{name}` has become `reference` to that name's index in the list.
+fn fill(word: &OsStr, names: &[&str], reference: impl Fn(usize) -> String) -> String {
+    let (bytes, mut filled) = (word.as_bytes(), String::new());
+    let placeholders = Vec::from_iter(names.iter().map(|name| format!("{{{name}}}")));
+    let mut copied = 0;
+    for at in (0..bytes.len()).filter(|at| !bytes[..*at].ends_with(b"$")) {
+        if let Some(index) = placeholders.iter().position(|it| bytes[at..].starts_with(it.as_bytes())) {
+            filled += &(shell::quote(OsStr::from_bytes(&bytes[copied..at])) + &reference(index));
+            copied = at + placeholders[index].len();
+        }
+    }
+    filled + &shell::quote(OsStr::from_bytes(&bytes[copied..]))
+}

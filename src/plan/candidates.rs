@@ -1,0 +1,149 @@
+//! The launch order: for each pool, the options that have not been refused.
+
+use std::collections::BTreeSet;
+
+use super::Observed;
+use crate::model::{Error, Kind, Node, NodeRange, Offer, PRICE_ACCESS, Pool, Result, Template, unpriced};
+
+/// How many of its missing workers a cluster may do without.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shortfall {
+    UpTo(u32),
+    Any,
+    /// None is launched.
+    All,
+}
+
+#[derive(Clone, Debug)]
+pub struct Candidates {
+    pub(super) pools: Vec<Pool>,
+    /// Best first.
+    options: Vec<Vec<Offer>>,
+    /// How many workers the cluster can do without, and those that it does.
+    slack: u32,
+    skipped: BTreeSet<u32>,
+}
+
+impl Candidates {
+    /// Spot comes before on-demand, then the user's order of types, then price.
+    pub fn new(
+        template: &Template,
+        offers: &[Vec<Offer>],
+        seen: &Observed,
+        shortfall: Shortfall,
+    ) -> Result<Self> {
+        let (pools, mut options) = (template.pools(), Vec::new());
+        for (index, pool) in pools.iter().enumerate() {
+            let offers =
+                offers.get(index).filter(|_| shortfall != Shortfall::All).map_or(&[][..], Vec::as_slice);
+            let mut affordable = offers.to_vec();
+            // Today's prices are no obstacle to nodes that already run.
+            let is_full = shortfall == Shortfall::All || !seen.lacks(pool);
+            if let Some(limit) = pool.spec.max_price {
+                affordable.retain(|offer| offer.price.is_some_and(|price| price <= limit.0));
+                if affordable.is_empty() && !is_full {
+                    return Err(too_expensive(offers, limit.0).with_kind(Kind::NoCapacity));
+                }
+            }
+            if template.budget.is_some() {
+                affordable.retain(|offer| offer.bound.is_some());
+                if affordable.is_empty() && !is_full {
+                    return Err(unpriced());
+                }
+            }
+            affordable.sort_by(|a, b| {
+                let by_choice = (a.market, a.preference).cmp(&(b.market, b.preference));
+                by_choice.then(a.floor.total_cmp(&b.floor)).then(a.zone.cmp(&b.zone))
+            });
+            options.push(affordable);
+        }
+        let slack = if let Shortfall::UpTo(count) = shortfall { count } else { u32::MAX };
+        Ok(Self { pools, options, slack, skipped: BTreeSet::new() })
+    }
+
+    pub fn spare(&self) -> u32 {
+        self.slack.saturating_sub(self.skipped.len() as u32)
+    }
+
+    /// Keeps only the options in this zone. Returns false if that leaves some nodes without any.
+    pub fn pin(&mut self, zone: &str) -> bool {
+        let is_served =
+            |options: &Vec<Offer>| options.is_empty() || options.iter().any(|option| option.zone == zone);
+        let fits = self.options.iter().all(is_served);
+        self.options.iter_mut().for_each(|options| options.retain(|option| option.zone == zone));
+        fits
+    }
+
+    pub fn skip(&mut self, numbers: impl IntoIterator<Item = u32>) {
+        self.skipped.extend(numbers);
+    }
+
+    /// The fewest nodes that make a launch for this range worth having.
+    pub fn least(&self, range: NodeRange) -> u32 {
+        range.count.saturating_sub(self.spare()).max(1)
+    }
+
+    /// Puts last the option that keeps giving nodes that die.
+    pub fn demote(&mut self, node: &Node) {
+        let is_its_option = |option: &Offer| {
+            (option.market, &option.instance_type, &option.zone)
+                == (node.market, &node.instance_type, &node.zone)
+        };
+        self.options.iter_mut().for_each(|options| options.sort_by_key(is_its_option));
+    }
+
+    pub fn options(&self, pool: usize) -> &[Offer] {
+        &self.options[pool]
+    }
+
+    pub fn refuse(&mut self, pool: usize, offer: &Offer) {
+        self.options[pool].retain(|option| option != offer);
+    }
+
+    /// A quota holds in every zone, though a smaller type may still fit under it.
+    pub fn refuse_quota(&mut self, pool: usize, offer: &Offer) {
+        self.options[pool].retain(|option| option.quota != offer.quota || option.vcpus < offer.vcpus);
+    }
+
+    /// Dollars an hour if every missing node ends up on its most expensive option, by this measure of price.
+    pub fn max_hourly(&self, taken: &BTreeSet<u32>, price: impl Fn(&Offer) -> f64) -> f64 {
+        let max_hourly = |range: &NodeRange| self.options[range.pool].iter().map(&price).fold(0.0, f64::max);
+        self.missing(taken).iter().map(|range| max_hourly(range) * f64::from(range.count)).sum()
+    }
+
+    /// In launch order.
+    pub(super) fn missing(&self, taken: &BTreeSet<u32>) -> Vec<NodeRange> {
+        let taken = taken | &self.skipped;
+        let mut ranges: Vec<NodeRange> = Vec::new();
+        for (pool, wanted) in self.pools.iter().enumerate() {
+            for number in wanted.numbers.iter().copied().filter(|number| !taken.contains(number)) {
+                match ranges.last_mut() {
+                    Some(range) if range.pool == pool && range.first + range.count == number => {
+                        range.count += 1
+                    }
+                    _ => ranges.push(NodeRange { pool, first: number, count: 1 }),
+                }
+            }
+        }
+        ranges
+    }
+
+    /// The zones in which every one of these pools still has an option.
+    pub(super) fn zones_for(&self, pools: impl Iterator<Item = usize>) -> BTreeSet<&str> {
+        let zones = pools.map(|pool| self.options[pool].iter().map(|offer| offer.zone.as_str()).collect());
+        zones.reduce(|common: BTreeSet<&str>, zones| &common & &zones).unwrap_or_default()
+    }
+}
+
+fn too_expensive(offers: &[Offer], limit: f64) -> Error {
+    let priced = offers.iter().filter_map(|offer| Some((offer.price?, offer)));
+    match priced.min_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((price, offer)) => Error::failed(format!(
+            "nothing is on offer at the limit of ${limit} an hour; the cheapest is {} {} in {} at ${price:.4}",
+            offer.market, offer.instance_type, offer.zone
+        ))
+        .hint("raise `max_price` (or --bid), or remove it: spot never costs more than on-demand"),
+        None => Error::failed(format!("the on-demand price is unknown, so the limit of ${limit} an hour cannot be kept"))
+            .hint(format!("allow {}; or remove `max_price`", PRICE_ACCESS)),
+    }
+}
