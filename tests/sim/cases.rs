@@ -1,7 +1,9 @@
 //! Runs cases in paused time, each on one thread, and reports those that break a rule.
 
 use std::collections::BTreeSet;
+use std::panic::AssertUnwindSafe;
 
+use futures::FutureExt;
 use rayon::prelude::*;
 
 use crate::commands::User;
@@ -29,8 +31,10 @@ pub fn run<T>(
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.unwrap().block_on(async {
         let user = User { world: World::new(state.clone(), seed), laptop: 0, template };
-        let value = case(&user).await;
+        let outcome = AssertUnwindSafe(case(&user)).catch_unwind().await;
         let live = user.world.live();
+        let value =
+            outcome.unwrap_or_else(|_| panic!("{name} panicked after:\n{}", live.transcript.join("\n")));
         Case { name, value, violations: live.violations.clone(), transcript: live.transcript.clone() }
     })
 }

@@ -19,6 +19,9 @@ fn at_every_call(
     let case = |name, fault: Option<(usize, Fault)>| {
         cases::run(name, &state, template, seed(), async |user: &User| {
             let (ran, world) = (user.run(command, fault).await, &user.world);
+            if !world.live().violations.is_empty() {
+                return ran.calls;
+            }
             let fault = fault.map(|(_, fault)| fault);
             judge(world, &ran, fault);
             world.state().machines.iter_mut().for_each(|it| it.disk_is_full = false);
