@@ -74,7 +74,7 @@ fn tracing_is_off_until_asked_for_and_shows_calls_and_steps_but_no_key() {
     assert!(!trace.contains("PRIVATE KEY") && !trace.contains("aws_"), "{trace}");
     assert!(!bed.ok("list").stderr.contains("DEBUG"));
     bed.set("GCLUSTER_LOG", "gcluster::adapters::ssh=trace");
-    let run = bed.ok("exec -- echo -vv").says(&["TRACE", "gcluster-login"]).prints(&["-vv"]);
+    let run = bed.ok("exec -- echo -vv").says(&["TRACE", "user=\"gcluster\""]).prints(&["-vv"]);
     assert!(!run.stderr.contains("ec2:"), "{}", run.stderr);
     bed.set("GCLUSTER_LOG", "loud");
     bed.fails("list", 2, &["GCLUSTER_LOG=loud", "debug"]);
