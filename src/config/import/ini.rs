@@ -62,8 +62,9 @@ impl Ini {
                         .hint("correct it, or put # before it; it is not shown, as it may hold a secret")
                 })?;
                 let (key, text) = (key.trim().to_lowercase(), uncommented(text.trim(), ';').trim());
-                let value =
-                    Value { text: if text == "\"\"" { "" } else { text }.to_owned(), origin: origin.clone() };
+                let quoted = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+                let text = quoted.filter(|inner| !inner.contains('"')).unwrap_or(text);
+                let value = Value { text: text.to_owned(), origin: origin.clone() };
                 if let Some(old) = self.sections[open].1.insert(key.clone(), value) {
                     let key = shown(&key);
                     self.notes.push(format!("{key} on {origin} wins over the one on {}", old.origin));
@@ -143,4 +144,15 @@ fn expand(value: &Value, all: &Values) -> Result<String> {
         }
     }
     Err(fault("never ends"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn quotes_around_a_whole_value_are_not_part_of_it() {
+        let mut ini = super::Ini::default();
+        ini.read("config", "[s]\na = \"us-west-2\"\nb = \"\"\nc = \"x\", \"y\"").unwrap();
+        let values = Vec::from_iter(ini.sections[0].1.values().map(|value| &value.text));
+        assert_eq!(values, ["us-west-2", "", "\"x\", \"y\""]);
+    }
 }
