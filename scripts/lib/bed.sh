@@ -29,10 +29,11 @@ make_package_index() {
     done
 }
 
-# A conda-forge of just Python and PyTorch, and the micromamba that nodes download.
+# make_conda_channel FOLDER PACKAGE...: a conda-forge of just those, and the micromamba that nodes download.
 make_conda_channel() {
     say "downloading the conda packages that the tests' nodes install"
-    local conda=$CACHE/conda
+    local conda=$CACHE/$1
+    shift
     command -v micromamba >/dev/null || die "--full needs micromamba on the PATH"
     rm -rf "$conda"
     MAMBA_ROOT_PREFIX=$conda/root micromamba create --yes --quiet --name made --channel conda-forge "$@" >/dev/null
@@ -102,7 +103,7 @@ prepare_cloud() {
 prepare_bed() {
     prepare_cloud
     once spark fetch_spark $SPARK_VERSION
-    once index make_package_index uv jupyterlab cowsay humanize setuptools wheel
+    once index make_package_index uv jupyterlab cowsay humanize setuptools wheel ray
     import_base bookworm gcluster-test:debian-12
 }
 
@@ -138,6 +139,34 @@ make_vm() {
     rm -rf --one-file-system "$vm/root"
 }
 
+# Only unpacked: installing it would start a registry on this machine's own addresses.
+fetch_registry() {
+    say "downloading Debian's docker-registry"
+    local work=$CACHE/docker-registry
+    rm -rf "$work"
+    mkdir "$work"
+    (cd "$work" && apt-get -qq -o APT::Sandbox::User=root download docker-registry && dpkg-deb --extract ./*.deb .)
+}
+
+# A registry's storage, with one image: Debian with its Open MPI, an MPI program, and PyTorch.
+make_registry() {
+    say "making a container image with PyTorch"
+    local work=$CACHE/registry-work root=$CACHE/registry-work/root
+    rm -rf --one-file-system "$work" "$CACHE/registry"
+    mkdir -p "$root/opt"
+    MAMBA_ROOT_PREFIX=$work/mamba micromamba create --yes --quiet --prefix "$root/opt/torch" --relocate-prefix /opt/torch \
+        --override-channels --channel "file://$CACHE/conda/conda-forge" python pytorch-cpu nomkl >/dev/null
+    # shellcheck disable=SC2016 # expanded in the nodes' root
+    unshare --mount --net --root "$CACHE/rootfs" env -i PATH=/usr/bin sh -ec \
+        'cd "$(mktemp -d)"; mpicc -x c - -o ranks 2>log || { cat log >&2; exit 1; }; cat ranks; rm -r "$PWD"' <plugins/mpi/ranks.c >"$root/opt/ranks"
+    chmod 755 "$root/opt/ranks"
+    mkdir "$root/etc" && echo yes >"$root/etc/in-image"
+    tar -cf "$work/layer.tar" --exclude={'*.a','*nvidia*',include,test,__pycache__,usr/lib/gcc,usr/share/{locale,man}} \
+        -C "$CACHE/rootfs" bin lib lib64 sbin usr etc -C "$root" opt etc/in-image
+    "$CACHE/venv/bin/python" tests/bed/registry.py "$work/layer.tar" "$CACHE/registry" lab/torch 1
+    rm -rf --one-file-system "$work"
+}
+
 prepare_slow_tiers() {
     local release=()
     # QEMU's packages must all come from one release.
@@ -148,7 +177,10 @@ prepare_slow_tiers() {
     install_packages "${release[@]}" qemu-system-x86 qemu-utils
     install_packages genisoimage e2fsprogs git man-db
     once vm make_vm
-    once conda make_conda_channel python=3.12 pip pytorch-cpu nomkl
+    once conda make_conda_channel conda python=3.12 pip pytorch-cpu nomkl
+    once conda-apptainer make_conda_channel conda-apptainer apptainer=1.4
+    once docker-registry fetch_registry
+    once registry make_registry "$(<"$CACHE/rootfs.done")" "$(<"$CACHE/conda.done")"
     import_base trixie gcluster-test:debian-13
     once openmpi make_own_pmix_mpi 4.1.6
     docker build --quiet --tag gcluster-test:own-pmix "$CACHE/openmpi" >/dev/null

@@ -35,6 +35,11 @@ pub fn by_market<T>(
         let sold = types.iter_mut().filter_map(|(machine, markets)| Some((rank(machine, market)?, markets)));
         let mut sold: Vec<(Rank, &mut Vec<Market>)> = sold.collect();
         if spec.instance_type.is_empty() {
+            // If none is large enough, the plan says so.
+            let is_large_enough = |rank: &Rank| spec.cpus.is_none_or(|least| rank.vcpus >= least.0);
+            if sold.iter().any(|(rank, _)| is_large_enough(rank)) {
+                sold.retain(|(rank, _)| is_large_enough(rank));
+            }
             let price = |rank: &Rank| rank.price.unwrap_or(f64::INFINITY);
             sold.sort_by(|(a, _), (b, _)| {
                 price(a).total_cmp(&price(b)).then((a.vcpus, &a.name).cmp(&(b.vcpus, &b.name)))

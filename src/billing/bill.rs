@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::spot::{self, Histories, Series};
-use crate::model::{Cause, Deadline, Entry, Ledger, Market, Record, Result, Volume, unpriced};
+use crate::model::{Cause, Deadline, Entry, Ledger, Market, Record, Result, Volume, WARNING_SHARE, unpriced};
 
 /// All in dollars an hour. What is missing is unknown.
 #[derive(Clone, Debug, Default)]
@@ -149,9 +149,10 @@ fn items(entry: &Entry, prices: &Prices, now: i64) -> Vec<Item> {
 /// The earlier of the two limits. `coming` is the most that nodes not yet launched can cost an hour.
 pub fn deadline(record: &Record, prices: &Prices, coming: f64, now: i64) -> Result<Option<Deadline>> {
     let (template, ledger, mut deadlines) = (&record.template, &record.ledger, Vec::new());
+    let mut budget_warning = None;
     if let Some(lifetime) = template.max_lifetime {
         let at = ledger.began().unwrap_or(now) + lifetime.0.as_secs().cast_signed();
-        deadlines.push(Deadline { at, cause: Cause::Lifetime });
+        deadlines.push((at, Cause::Lifetime));
     }
     if let Some(budget) = template.budget {
         let bill = Bill::new(ledger, prices, now);
@@ -159,16 +160,25 @@ pub fn deadline(record: &Record, prices: &Prices, coming: f64, now: i64) -> Resu
         let rate = rate + coming;
         if rate > 0.0 {
             let at = now + affordable_seconds(budget.0 - spent, rate);
-            deadlines.push(Deadline { at, cause: Cause::Budget { rate, spent } });
+            deadlines.push((at, Cause::Budget { rate, spent }));
+            budget_warning = Some(now + seconds_for(budget.0 * WARNING_SHARE - spent, rate) as i64);
         }
     }
-    Ok(deadlines.into_iter().min_by_key(|deadline| deadline.at))
+    Ok(deadlines.into_iter().min_by_key(|(at, _)| *at).map(|(at, cause)| Deadline {
+        at,
+        cause,
+        budget_warning,
+    }))
+}
+
+fn seconds_for(dollars: f64, rate: f64) -> f64 {
+    const TEN_YEARS: f64 = 3650.0 * 86_400.0;
+    (dollars / rate * 3600.0).clamp(0.0, TEN_YEARS)
 }
 
 /// Leaves a margin for the shutdown, which is billed too.
 fn affordable_seconds(dollars: f64, rate: f64) -> i64 {
-    const TEN_YEARS: f64 = 3650.0 * 86_400.0;
-    let seconds = (dollars / rate * 3600.0).clamp(0.0, TEN_YEARS);
+    let seconds = seconds_for(dollars, rate);
     (seconds - (seconds / 10.0).min(180.0)) as i64
 }
 

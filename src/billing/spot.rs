@@ -8,7 +8,7 @@ use crate::model::GpuSet;
 /// By instance type and zone, in any order.
 pub type Histories = BTreeMap<(String, String), Vec<PriceChange>>;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize, serde::Serialize)]
 pub struct PriceChange {
     /// Unix time.
     pub second: i64,

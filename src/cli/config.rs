@@ -41,6 +41,7 @@ pub async fn import(globals: &Globals, ImportArgs { file, output }: ImportArgs) 
 pub fn show(globals: &Globals, template: Option<&str>) -> Result<()> {
     let env = globals.env()?;
     let (name, template, _) = env.template(template)?;
+    let template = template.redacted();
     if globals.json {
         return ui::json(&json!(template));
     }
@@ -65,12 +66,12 @@ fn drop_unset(table: &mut toml::Table) {
     for (key, value) in table.iter_mut() {
         match value {
             toml::Value::Table(master) if key == "master" => {
-                master.retain(|key, _| key != "gpus" && key != "max_price");
+                master.retain(|key, _| !["gpus", "cpus", "max_price"].contains(&key));
                 drop_unset(master);
             }
             toml::Value::Array(groups) if key == "group" => {
                 for group in groups.iter_mut().filter_map(toml::Value::as_table_mut) {
-                    group.remove("disk");
+                    group.retain(|key, _| key != "disk" && key != "cpus");
                     drop_unset(group);
                 }
             }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::Globals;
-use crate::model::{Cluster, Health, Result, Span};
+use crate::model::{Cluster, Health, Result, Span, names};
 use crate::ops::inspect::{self, Listed};
 use crate::ui;
 
@@ -22,19 +22,22 @@ pub async fn list(globals: &Globals, args: ListArgs) -> Result<()> {
     let (clusters, locations, failure) =
         inspect::list(&globals.lenient_env(), &args.names, args.show_ssh_status).await?;
     if globals.json {
-        let documents = clusters.iter().map(|Listed { cluster, ssh, failing_probes }| {
+        let documents = clusters.iter().map(|Listed { cluster, ssh, failing_probes, recovery }| {
             let mut document = ui::clusters::to_json(cluster, ssh.as_ref());
             document["failing_probes"] = json!(failing_probes);
+            let lost = recovery.iter().filter(|it| !it.is_paused).flat_map(|it| &it.lost);
+            document["lost"] = lost.map(|number| names::node(*number)).collect();
             document
         });
         ui::json(&documents.collect())?;
     } else if clusters.is_empty() {
         ui::result(format!("There is no cluster in {locations}."))?;
     } else {
-        let blocks = clusters.iter().map(|Listed { cluster, ssh, failing_probes }| {
+        let blocks = clusters.iter().map(|Listed { cluster, ssh, failing_probes, recovery }| {
             let mut lines =
                 vec![ui::clusters::heading(cluster), ui::clusters::node_table(cluster, ssh.as_ref())];
             lines.extend(ui::activity::failures(&cluster.name, failing_probes.iter().flatten()));
+            lines.extend(recovery.iter().map(|it| format!("It is degraded: {}.", it.describe(cluster))));
             lines.join("\n")
         });
         ui::result(blocks.collect::<Vec<_>>().join("\n\n"))?;

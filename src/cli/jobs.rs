@@ -1,13 +1,14 @@
-//! `run`, `jobs`, `logs` and `cancel`.
+//! `run`, `jobs`, `logs`, `cancel` and `events`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::globals::{Globals, check_count};
-use crate::model::{Error, Result, text};
-use crate::ops::jobs::{self, Array, Detached, Folder, Job, Sweep, is_job_id};
+use super::globals::{Globals, OneCluster, check_count};
+use crate::model::{Error, History, Result, is_job_id, text};
+use crate::ops::history;
+use crate::ops::jobs::{self, Array, Detached, EnvironmentFlags, Folder, GpuRequest, Job, RunRequest, Sweep};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -23,9 +24,12 @@ pub struct RunArgs {
     /// Run in this folder of the master's, instead of the home
     #[arg(long, value_name = "DIR", conflicts_with = "sync")]
     chdir: Option<OsString>,
-    /// GPUs on each node. Default: 1, if the cluster has any
-    #[arg(short, long, value_name = "PER_NODE")]
-    gpus: Option<u32>,
+    /// When the job has ended, however it did, fetch this path of the project; may be repeated
+    #[arg(long, value_name = "PATH")]
+    get: Vec<PathBuf>,
+    /// GPUs on each node: 2, or with their model L4:2. Default: 1, if the cluster has any
+    #[arg(short, long, value_name = "[MODEL:]N")]
+    gpus: Option<GpuRequest>,
     /// CPUs to reserve on each node
     #[arg(long, value_name = "PER_NODE", value_parser = clap::value_parser!(u32).range(1..))]
     cpus: Option<u32>,
@@ -41,17 +45,59 @@ pub struct RunArgs {
     /// Run a task for each value, which replaces {NAME} and is in $NAME. Several give every combination
     #[arg(long, value_name = "NAME=A,B")]
     sweep: Vec<Sweep>,
+    /// Afterwards, terminate a cluster that was started for this job, and stop any other once its queue is empty
+    #[arg(long)]
+    down: bool,
+    /// The template for a cluster that has to be started. Default: the one called NAME, or else the config's default
+    #[arg(short = 'c', long, value_name = "TEMPLATE")]
+    cluster_template: Option<String>,
+    /// Instead of a value of that template, such as budget=20 or market=on-demand; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+
+    /// Set a variable; NAME alone passes on your own. May be repeated
+    #[arg(short, long, value_name = "NAME=VALUE", help_heading = ENVIRONMENT)]
+    env: Vec<String>,
+    /// Set those of this .env file
+    #[arg(long, value_name = "FILE", help_heading = ENVIRONMENT)]
+    env_file: Vec<PathBuf>,
+    /// Pass on this variable of yours, which is kept in memory only and hidden in the job's output
+    #[arg(long, value_name = "NAME", help_heading = ENVIRONMENT)]
+    secret: Vec<String>,
+    /// First run this line once on each of the job's nodes, such as 'pip install -r requirements.txt'
+    #[arg(long, value_name = "COMMAND", help_heading = ENVIRONMENT)]
+    setup: Option<OsString>,
+    /// Run in this container image, such as docker://ubuntu:24.04
+    #[arg(long, value_name = "URL", help_heading = ENVIRONMENT)]
+    image: Option<String>,
 }
+
+const ENVIRONMENT: &str = "The job's environment";
 
 pub async fn run(globals: &Globals, args: RunArgs) -> Result<()> {
     if !args.detach {
         globals.refuse_json("run").map_err(|error| error.hint("or add --detach"))?;
     }
-    let RunArgs { command, nodes, cpus, array, sweep: sweeps, .. } = args;
-    let mut job = Job { command, nodes, gpus: 0, cpus, array, sweeps };
-    let folder = args.sync.map_or(Folder::OnMaster(args.chdir.unwrap_or_default()), Folder::Synced);
-    let env = globals.lenient_env();
-    let detached = jobs::run(&env, args.name.as_deref(), &mut job, args.gpus, folder, args.detach).await?;
+    let RunArgs { command, setup, nodes, cpus, array, sweep: sweeps, .. } = args;
+    // The parser would repeat a password that is in it.
+    let image = args.image.map(|text| text.parse()).transpose();
+    let image = image.map_err(|hint: String| Error::usage("--image is not an image's address").hint(hint))?;
+    let mut env = globals.lenient_env();
+    let (settings, set_plugins) = env.config.apply(&args.set)?;
+    let request = RunRequest {
+        settings,
+        set_plugins,
+        name: args.name,
+        template: args.cluster_template,
+        job: Job { command, setup, image, nodes, cpus, array, sweeps },
+        gpus: args.gpus.unwrap_or_default(),
+        folder: args.sync.map_or(Folder::OnMaster(args.chdir.unwrap_or_default()), Folder::Synced),
+        environment: EnvironmentFlags { variables: args.env, files: args.env_file, secrets: args.secret },
+        get: args.get,
+        detach: args.detach,
+        down: args.down,
+    };
+    let (detached, job) = (jobs::run(&env, &request).await?, &request.job);
     let Some(Detached { cluster: name, id, is_healed }) = detached else { return Ok(()) };
     if !is_healed {
         ui::warn(format!(
@@ -70,8 +116,9 @@ const RECENT: usize = 30;
 
 #[derive(clap::Args)]
 pub struct ListArgs {
-    /// The cluster; not needed if you have only one
-    name: Option<String>,
+    /// The cluster, if you have several; and a job, for that one alone
+    #[arg(value_name = "JOB")]
+    words: Vec<String>,
     /// Show every job that has ended, and not only the latest
     #[arg(short, long)]
     all: bool,
@@ -109,7 +156,9 @@ fn split(words: &[String], most: usize) -> Result<(Option<&str>, &[String])> {
 }
 
 pub async fn list(globals: &Globals, args: ListArgs) -> Result<()> {
-    let mut jobs = jobs::list(&globals.lenient_env(), args.name.as_deref()).await?;
+    check_count(&args.words, 0..=2, "jobs [NAME] [JOB]")?;
+    split(&args.words, 1)?;
+    let (mut jobs, is_one) = history::jobs(&globals.lenient_env(), &args.words).await?;
     if globals.json {
         return ui::json(&json!(jobs));
     }
@@ -117,10 +166,14 @@ pub async fn list(globals: &Globals, args: ListArgs) -> Result<()> {
         return ui::result("There is no job yet.");
     }
     let ended = jobs.iter().filter(|job| job.exit_code.is_some()).count();
-    let hidden = if args.all { 0 } else { ended.saturating_sub(RECENT) };
+    let hidden = if args.all || is_one { 0 } else { ended.saturating_sub(RECENT) };
     jobs.extract_if(.., |job| job.exit_code.is_some()).take(hidden).for_each(drop);
     let rows = jobs.into_iter().map(|job| {
-        let nodes = job.reason.map_or(job.nodes, |reason| format!("({reason})"));
+        let nodes = match job.reason.as_deref() {
+            Some("BeginTime" | "None") if job.requeued => "(requeued)".to_owned(),
+            Some(reason) if job.requeued => format!("(requeued; {reason})"),
+            reason => reason.map_or(job.nodes, |reason| format!("({reason})")),
+        };
         vec![job.id, job.state, ui::or_dash(job.exit_code), job.elapsed, nodes, job.name]
     });
     ui::result(ui::table(&["JOB", "STATE", "EXIT", "TIME", "NODES", "NAME"], rows))?;
@@ -147,4 +200,26 @@ pub async fn cancel(globals: &Globals, args: CancelArgs) -> Result<()> {
     let done = format!("Cancelled {}.", cancelled.join(", "));
     let text = if cancelled.is_empty() { "There was no job to cancel." } else { &done };
     globals.print(json!({ "cancelled": cancelled }), text)
+}
+
+pub async fn events(globals: &Globals, args: OneCluster) -> Result<()> {
+    let History { events, undelivered, .. } =
+        history::events(&globals.lenient_env(), args.name.as_deref()).await?;
+    if let Some((time, host, status)) = undelivered {
+        let cause = if status == 0 { "did not answer".to_owned() } else { format!("answered {status}") };
+        ui::warn(format!("at {}, {host} of `notify` {cause}", ui::limits::clock(time)));
+    }
+    let events = events.unwrap_or_default();
+    let rows = events.iter().map(|event| {
+        let [time, kind, text] = ["time", "event", "text"].map(|key| event[key].as_str().unwrap_or_default());
+        let time =
+            time.parse().map_or(time.to_owned(), |it: jiff::Timestamp| ui::limits::clock(it.as_second()));
+        ui::row![time, kind, text.split_once(": ").map_or(text, |(_cluster, rest)| rest)]
+    });
+    let table = if events.is_empty() {
+        "Nothing has happened yet.".into()
+    } else {
+        ui::table(&["TIME", "EVENT", "WHAT"], rows)
+    };
+    globals.print(json!(events), table)
 }

@@ -7,6 +7,7 @@ mod cost;
 mod doctor;
 mod exec;
 mod globals;
+mod help;
 mod images;
 mod inspect;
 mod jobs;
@@ -20,6 +21,7 @@ mod ssh;
 mod starcluster;
 mod start;
 mod stop;
+mod top;
 mod trace;
 mod volumes;
 mod watch;
@@ -34,15 +36,9 @@ use crate::adapters::fs::command_log;
 use crate::model::{ErrorContext, Result};
 use crate::{adapters, ui};
 
-/// Start a spot GPU cluster with SSH trust, a shared home, and Slurm, MPI or Spark ready.
+/// Start a spot GPU cluster with SSH trust, a shared home, and Slurm, MPI, Ray or Spark ready.
 #[derive(Parser)]
-#[command(
-    version,
-    max_term_width = 100,
-    after_help = "\
-Try it for free on Docker:  gcluster start --local smallcluster
-On EC2:                     gcluster start smallcluster"
-)]
+#[command(version, max_term_width = 100)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -53,6 +49,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Start a cluster, or finish or repair one that exists
+    #[command(visible_alias = "up")]
     Start(Box<start::Args>),
     /// End the workers and stop the master, which keeps its files
     Stop(stop::StopArgs),
@@ -60,6 +57,7 @@ enum Command {
     #[command(visible_alias = "reboot")]
     Restart(stop::RestartArgs),
     /// End clusters and delete their disks
+    #[command(visible_alias = "down")]
     Terminate(stop::TerminateArgs),
     /// Add workers to a running cluster
     #[command(visible_alias = "an")]
@@ -70,17 +68,20 @@ enum Command {
     /// Add or remove workers until the cluster has this many nodes
     #[command(override_usage = "gcluster resize [OPTIONS] [NAME] <SIZE>")]
     Resize(resize::ResizeArgs),
-    /// Replace lost and unhealthy workers, and grow and shrink with the queue, until Ctrl-C
+    /// Replace lost and unhealthy workers, and follow the queue, until Ctrl-C
     Watch(watch::Args),
     /// `watch` with StarCluster's flags
     #[command(visible_alias = "bal")]
     Loadbalance(watch::BalanceArgs),
-    /// Rehearse a spot interruption: warn a worker, and then terminate it
+    /// Simulate a spot interruption: warn a worker, and then terminate it
     #[command(override_usage = "gcluster interrupt [OPTIONS] [NAME] <NODE>")]
     Interrupt(resize::InterruptArgs),
     /// List clusters and their nodes
-    #[command(visible_aliases = ["list", "lc"])]
+    #[command(visible_aliases = ["status", "list", "lc"])]
     Listclusters(inspect::ListArgs),
+    /// Log in to the master or to a node, or run a command there
+    #[command(override_usage = "gcluster ssh [OPTIONS] [NAME] [NODE] [--] [COMMAND]...")]
+    Ssh(ssh::NodeArgs),
     /// Log in to the master, or run a command on it
     #[command(visible_alias = "sm", override_usage = "gcluster sshmaster [OPTIONS] [NAME] [--] [COMMAND]...")]
     Sshmaster(ssh::MasterArgs),
@@ -93,9 +94,14 @@ enum Command {
     Sshinstance(ssh::InstanceArgs),
     /// Run a command on all nodes at once
     Exec(exec::Args),
-    /// Run a job through Slurm, show its output, and exit as it does
-    Run(jobs::RunArgs),
-    /// List the jobs
+    /// Run a job, on a new cluster if you have none, and exit as it does
+    Run(Box<jobs::RunArgs>),
+    /// Show each node's GPUs, CPU, disk, jobs and spending, live
+    Top(top::Args),
+    /// Show what has happened: jobs' ends, lost nodes, the budget and power-offs
+    Events(OneCluster),
+    /// List the jobs, also of a stopped cluster
+    #[command(override_usage = "gcluster jobs [OPTIONS] [NAME] [JOB]")]
     Jobs(jobs::ListArgs),
     /// Print a job's output
     #[command(override_usage = "gcluster logs [OPTIONS] [NAME] [JOB]")]
@@ -169,10 +175,10 @@ enum Command {
         #[arg(value_name = "PLUGIN")]
         names: Vec<String>,
     },
-    /// Show or change when a cluster powers itself off, and show each node's last sign of work
+    /// Show or change when a cluster powers itself off, and why it has not yet
     Limits(limits::Args),
-    /// Show what a cluster has cost, and costs now
-    Cost(OneCluster),
+    /// Show what a cluster has cost and costs now, or what all have since a date
+    Cost(cost::Args),
     /// List all that gcluster made and that is still there, with its monthly cost
     Leftovers(leftovers::Args),
     /// Show spot prices by zone
@@ -190,9 +196,9 @@ enum Command {
         /// Default: the config's default template
         template: Option<String>,
     },
-    /// Check that a template could start: credentials, permissions, quotas, network, key and Docker
+    /// Check credentials, permissions, quotas, network and key against a template
     Doctor(doctor::Args),
-    /// Start a small cluster for a few minutes, check that all of it works in your account, and end it
+    /// Check in your own account that all of a small cluster works, for cents
     Selftest(doctor::SelftestArgs),
     /// Print the least IAM policy that a template needs
     IamPolicy(account::PolicyArgs),
@@ -225,7 +231,7 @@ async fn run() -> Result<()> {
     {
         words[at] = "--trace".into();
     }
-    let matches = Cli::command().try_get_matches_from(&words).map_err(|refusal| {
+    let matches = help::command().try_get_matches_from(&words).map_err(|refusal| {
         starcluster::advice(&refusal, &Cli::command(), &words).unwrap_or_else(|| refusal.exit())
     })?;
     let Cli { command, globals } = Cli::from_arg_matches(&matches).unwrap_or_else(|refusal| refusal.exit());
@@ -254,7 +260,10 @@ async fn run() -> Result<()> {
         Command::Watch(args) => watch::watch(&globals, args).await,
         Command::Loadbalance(args) => watch::balance(&globals, args).await,
         Command::Interrupt(args) => resize::interrupt(&globals, args).await,
-        Command::Run(args) => jobs::run(&globals, args).await,
+        Command::Run(args) => jobs::run(&globals, *args).await,
+        Command::Top(args) => top::run(&globals, args).await,
+        Command::Events(args) => jobs::events(&globals, args).await,
+        Command::Ssh(args) => ssh::to_any(&globals, args).await,
         Command::Jobs(args) => jobs::list(&globals, args).await,
         Command::Logs(args) => jobs::logs(&globals, args).await,
         Command::Cancel(args) => jobs::cancel(&globals, args).await,

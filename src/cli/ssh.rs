@@ -97,6 +97,18 @@ pub async fn to_node(globals: &Globals, NodeArgs { name, node, args }: NodeArgs)
     run_ssh(&args.login(globals, name, node).await?, &words[used..])
 }
 
+/// The master, unless a node is named.
+pub async fn to_any(globals: &Globals, NodeArgs { name, node, args }: NodeArgs) -> Result<()> {
+    let (words, before_dashes) = args.words([name, node]);
+    let (name, node, used) = match &words[..before_dashes] {
+        [name, node, ..] if names::looks_like_node(node) => (Some(name), node.as_str(), 2),
+        [node, ..] if names::looks_like_node(node) => (None, node.as_str(), 1),
+        [name, ..] => (Some(name), "master", 1),
+        [] => (None, "master", 0),
+    };
+    run_ssh(&args.login(globals, name, node).await?, &words[used..])
+}
+
 pub async fn to_instance(globals: &Globals, InstanceArgs { instance, args }: InstanceArgs) -> Result<()> {
     globals.refuse_json("ssh")?;
     let choice = NodeChoice { node: &instance, user: args.user.as_deref() };

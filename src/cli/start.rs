@@ -9,8 +9,8 @@ use super::{Globals, limits, ssh};
 use crate::config::file::{Layer, MasterLayer};
 use crate::config::unbuilt;
 use crate::model::{
-    Cluster, Dollars, Error, ImageName, InstanceType, MarketChoice, NodeCount, OneOrMore, Result, Shell,
-    UserName, Zone,
+    Cluster, DiskSize, Dollars, Error, Gpus, ImageName, InstanceType, MarketChoice, NodeCount, OneOrMore,
+    Result, Shell, UserName, Zone,
 };
 use crate::ops::start::{self, Options, StartRequest, Started};
 use crate::ops::{NodeChoice, openssh};
@@ -41,7 +41,28 @@ pub struct Args {
     /// Seconds between polls while nodes boot
     #[arg(short = 'r', long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=300))]
     refresh_interval: Option<u64>,
+    /// Boot only the master of a stopped cluster, to reach its files without paying for workers
+    #[arg(long, conflicts_with_all = ["dry_run", "create_only", "no_create", "idle_timeout", "max_lifetime", "budget"])]
+    master_only: bool,
 
+    /// Each worker's GPUs, such as L4:1; gcluster finds the cheapest types that have them
+    #[arg(long, value_name = "MODEL:N", help_heading = OVERRIDES)]
+    gpus: Option<Gpus>,
+    /// The plugins, such as slurm,mpi; or none
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',', help_heading = OVERRIDES)]
+    plugins: Option<Vec<String>>,
+    /// Rent the workers on spot
+    #[arg(long, help_heading = OVERRIDES)]
+    spot: bool,
+    /// Rent them on-demand
+    #[arg(long, conflicts_with_all = ["spot", "bid"], help_heading = OVERRIDES)]
+    on_demand: bool,
+    /// Each node's root disk, such as 200GB
+    #[arg(long, value_name = "SIZE", help_heading = OVERRIDES)]
+    disk: Option<DiskSize>,
+    /// Any other key of a template, or plugin.NAME.OPTION; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", help_heading = OVERRIDES)]
+    set: Vec<String>,
     /// The number of nodes, the master included
     #[arg(short = 's', long, value_name = "N", help_heading = OVERRIDES)]
     cluster_size: Option<NodeCount>,
@@ -128,11 +149,20 @@ impl Args {
                 .hint("remove -V; they are free and quick"));
         }
         let types = |types: &[InstanceType]| (!types.is_empty()).then(|| OneOrMore(types.to_vec()));
+        let names = |list: &str| {
+            let names = list.split_whitespace().filter(|name| !name.eq_ignore_ascii_case("none"));
+            Vec::from_iter(names.map(str::to_owned))
+        };
+        let market =
+            [(self.spot || self.bid.is_some(), MarketChoice::Spot), (self.on_demand, MarketChoice::OnDemand)];
         let master_market =
             [(self.force_spot_master, MarketChoice::Spot), (self.no_spot_master, MarketChoice::OnDemand)];
         Ok(Layer {
             size: self.cluster_size,
-            market: self.bid.map(|_| MarketChoice::Spot),
+            gpus: self.gpus.clone(),
+            plugins: self.plugins.as_ref().map(|lists| lists.iter().flat_map(|it| names(it)).collect()),
+            disk: self.disk,
+            market: market.into_iter().find_map(|(chosen, market)| chosen.then_some(market)),
             max_price: self.bid,
             instance_type: types(&self.node_instance_type),
             image: self.node_image_id.clone(),
@@ -155,6 +185,11 @@ impl Args {
 }
 
 pub async fn run(globals: &Globals, args: Args) -> Result<()> {
+    if args.master_only {
+        return boot_master(globals, args).await;
+    }
+    let (flags, mut env) = (args.layer()?, globals.env()?);
+    let (set, plugins) = env.config.apply(&args.set)?;
     let options = Options {
         dry_run: args.dry_run,
         keep_on_failure: args.keep_on_failure,
@@ -165,7 +200,8 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
         ..Options::default()
     };
     let request = StartRequest {
-        layer: args.layer()?,
+        layer: flags.extend(set),
+        plugins,
         name: args.name,
         template: args.cluster_template,
         queue: (args.enable_queue || args.disable_queue).then_some(args.enable_queue),
@@ -173,11 +209,27 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
         key_file: args.key_location,
         user_data: args.userdata_script,
         options,
+        ..StartRequest::default()
     };
-    let started = start::start(&globals.env()?, &request).await?;
+    let started = start::start(&env, &request).await?;
     print(globals, &started)?;
     let (Started::Ready(_, access), true) = (started, args.login_master) else { return Ok(()) };
     ssh::run_ssh(&openssh::command(&access, NodeChoice::MASTER, &[])?, &[])
+}
+
+async fn boot_master(globals: &Globals, args: Args) -> Result<()> {
+    let access = start::master_only(&globals.lenient_env(), args.name.as_deref()).await?;
+    let (cluster, name) = (&access.cluster, &access.cluster.name);
+    let text = format!("{}\nThe master of {name} is up.", ui::clusters::node_table(cluster, None));
+    globals.print(ui::clusters::to_json(cluster, None), text)?;
+    globals.note(format!(
+        "Fetch files:  gcluster get {name} PATH .\nAdd workers:  {}\nStop it:      gcluster stop {name}",
+        cluster.start_command()
+    ));
+    match args.login_master {
+        true => ssh::run_ssh(&openssh::command(&access, NodeChoice::MASTER, &[])?, &[]),
+        false => Ok(()),
+    }
 }
 
 pub fn print(globals: &Globals, started: &Started) -> Result<()> {

@@ -12,7 +12,6 @@ use crate::ui;
 #[derive(clap::Args)]
 pub struct CreateArgs {
     /// Such as 100GB; a bare number is GB
-    #[arg(value_parser = parse_size)]
     size: DiskSize,
     /// Clusters that use the volume will be in this zone. Not needed with --local
     zone: Option<Zone>,
@@ -36,7 +35,7 @@ pub struct ListArgs {
     #[arg(short, long, value_name = "ID")]
     volume_id: Option<String>,
     /// Only those of this size
-    #[arg(short, long, value_parser = parse_size)]
+    #[arg(short, long)]
     size: Option<DiskSize>,
     /// Only those in this state, such as available or in-use
     #[arg(short = 'S', long)]
@@ -54,7 +53,6 @@ pub struct ResizeArgs {
     /// Its name or id
     volume: String,
     /// The new, larger size
-    #[arg(value_parser = parse_size)]
     size: DiskSize,
 }
 
@@ -66,10 +64,6 @@ pub struct RemoveArgs {
     /// Do not ask; the same as --yes
     #[arg(short, long)]
     confirm: bool,
-}
-
-fn parse_size(text: &str) -> Result<DiskSize, String> {
-    if text.parse::<f64>().is_ok() { format!("{text}GB").parse() } else { text.parse() }
 }
 
 fn to_json(found @ FoundVolume { provider, volume }: &FoundVolume) -> Value {

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use serde::Deserialize;
 
 use super::source::TomlSource;
+use crate::model::spelling::{flag, items, words};
 use crate::model::{
-    AwsTable, Bucket, Checksum, DiskSize, Dollars, Error, GcpTable, Gpus, GroupId, Hops, ImageName,
+    AwsTable, Bucket, Checksum, Count, DiskSize, Dollars, Error, GcpTable, Gpus, GroupId, Hops, ImageName,
     IngressSource, InstanceType, LocalTable, MarketChoice, NodeCount, OneOrMore, OrOff, Port, ProviderName,
-    Region, Result, Shell, Span, Tags, UserName, VolumeTable, Zone,
+    Region, Result, Shell, Span, Tags, UserName, VariableName, Variables, VolumeTable, Webhook, Zone,
 };
 use crate::ports::Registry;
 
@@ -59,23 +60,28 @@ impl File {
 #[serde(deny_unknown_fields, expecting = "a [key.NAME] table")]
 pub struct Key {
     pub path: Option<PathBuf>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "flag")]
     pub agent: bool,
 }
 
 /// Declares a table of optional keys, and `over`, which fills its gaps from the table beneath.
 macro_rules! layer {
-    ($(#[$meta:meta])* $name:ident { $($key:ident: $value:ty,)* }) => {
+    ($(#[$meta:meta])* $name:ident { $($key:ident: $value:ty $(as $reader:literal)?,)* }) => {
         #[derive(Clone, Debug, Default, Deserialize)]
-        #[serde(deny_unknown_fields)]
+        #[serde(default, deny_unknown_fields)]
         $(#[$meta])*
         pub struct $name {
-            $(pub $key: Option<$value>,)*
+            $($(#[serde(deserialize_with = $reader)])? pub $key: Option<$value>,)*
         }
 
         impl $name {
             fn over(self, below: Self) -> Self {
                 Self { $($key: self.$key.or(below.$key),)* }
+            }
+
+            /// Those that are set.
+            pub fn keys(&self) -> Vec<&'static str> {
+                [$(self.$key.is_some().then_some(stringify!($key)),)*].into_iter().flatten().collect()
             }
         }
     };
@@ -90,6 +96,7 @@ layer! {
         size: NodeCount,
         instance_type: OneOrMore<InstanceType>,
         gpus: Gpus,
+        cpus: Count,
         image: ImageName,
         market: MarketChoice,
         max_price: Dollars,
@@ -98,23 +105,23 @@ layer! {
         shell: Shell,
         login_user: UserName,
         key: String,
-        share_home: bool,
-        plugins: Vec<String>,
+        share_home: bool as "flag",
+        plugins: Vec<String> as "words",
         ssh_from: OneOrMore<IngressSource>,
-        ports: Vec<Port>,
+        ports: Vec<Port> as "words",
         tags: Tags,
         region: OneOrMore<Region>,
         zone: Zone,
         subnet: String,
-        public_ip: bool,
+        public_ip: bool as "flag",
         boot_timeout: Span,
         instance_profile: String,
         service_account: String,
-        scopes: Vec<String>,
-        ebs_optimized: bool,
-        placement_group: bool,
-        efa: bool,
-        security_groups: Vec<GroupId>,
+        scopes: Vec<String> as "words",
+        ebs_optimized: bool as "flag",
+        placement_group: bool as "flag",
+        efa: bool as "flag",
+        security_groups: Vec<GroupId> as "words",
         idle_timeout: OrOff<Span>,
         max_lifetime: OrOff<Span>,
         budget: OrOff<Dollars>,
@@ -123,15 +130,19 @@ layer! {
         min_size: NodeCount,
         abandon_after: Span,
         master: MasterLayer,
-        group: Vec<GroupLayer>,
-        user_data: Vec<PathBuf>,
-        volumes: Vec<String>,
-        buckets: Vec<Bucket>,
-        heal: bool,
+        group: Vec<GroupLayer> as "items",
+        user_data: Vec<PathBuf> as "items",
+        volumes: Vec<String> as "words",
+        buckets: Vec<Bucket> as "items",
+        heal: bool as "flag",
         heal_binary: String,
         heal_checksum: Checksum,
         min_nodes: NodeCount,
         max_nodes: NodeCount,
+        notify: Vec<Webhook> as "words",
+        env: Variables,
+        env_file: Vec<PathBuf> as "items",
+        secrets: Vec<VariableName> as "words",
     }
 }
 
@@ -142,7 +153,8 @@ layer! {
         image: ImageName,
         market: MarketChoice,
         disk: DiskSize,
-        run_jobs: bool,
+        run_jobs: bool as "flag",
+        dedicated: bool as "flag",
     }
 }
 
@@ -168,6 +180,9 @@ impl Layer {
         }
         if self.heal_binary.is_some() {
             parent.heal_checksum = None;
+        }
+        if let Some((own, inherited)) = self.env.as_mut().zip(parent.env.clone()) {
+            own.0 = inherited.0.into_iter().chain(std::mem::take(&mut own.0)).collect();
         }
         let parent_master = parent.master.take().unwrap_or_default();
         self.master = Some(self.master.unwrap_or_default().over(parent_master));

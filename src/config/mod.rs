@@ -2,6 +2,7 @@
 
 pub mod file;
 pub mod import;
+mod overrides;
 pub mod plugin;
 mod resolve;
 pub mod source;

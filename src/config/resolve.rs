@@ -1,10 +1,13 @@
 //! From a template's name and `start`'s flags to a checked [`Template`].
 
+use std::collections::BTreeMap;
+
 use super::Config;
 use super::file::{GroupLayer, Layer, MasterLayer};
+use crate::model::spelling::kebab_case;
 use crate::model::{
-    Error, Group, IngressSource, LOGIN_ACCOUNT, MarketChoice, Master, NodeSpec, OrOff, Pool, Protocol,
-    ProviderName, Region, Result, Shell, Span, Template, UserName,
+    Error, Group, ImageName, IngressSource, LOGIN_ACCOUNT, MarketChoice, Master, NodeSpec, OrOff, Pool,
+    Protocol, ProviderName, Region, Result, Shell, Span, Tags, Template, UserName,
 };
 use crate::ports::Backend;
 
@@ -52,18 +55,23 @@ impl<'a> ExtendsChain<'a> {
 
     pub fn resolve(&self, flags: &Layer) -> Result<Template> {
         let layers = self.names.iter().map(|name| self.config.file.cluster[*name].clone());
-        let layer = layers.fold(flags.clone(), Layer::extend);
+        let mut below = layers.reduce(Layer::extend).unwrap_or_default();
+        // A flag adds one tag, where a table that extends another replaces them all.
+        let tags = below.tags.take().into_iter().chain(flags.tags.clone()).flat_map(|tags| tags.0);
+        let tags = Tags::try_from(BTreeMap::from_iter(tags)).map_err(Error::usage)?;
+        let layer = Layer { tags: Some(tags), ..flags.clone().extend(below) };
+        let at = |key: &str, error| if flags.keys().contains(&key) { error } else { self.at(key, error) };
         if layer.size.is_none() {
             let error = Error::usage(format!("the template `{}` has no size", self.names[0]));
             return Err(self.at("size", error.hint("add `size = 3`; the master counts as one")));
         }
-        let names = layer.volumes.as_deref().unwrap_or_default();
-        let volumes = self.config.volumes(names, |error| self.at("volumes", error))?;
+        let volumes =
+            self.config.volumes(&lower_case(layer.volumes.clone()), |error| at("volumes", error))?;
         let providers = &self.config.providers;
         let backend =
             layer.provider.as_ref().map_or(Ok(providers.of_region(None)), |it| providers.named(&it.0))?;
         let template = Template { volumes, ..with_defaults(layer, flags, self.config, backend) };
-        self.check(&template, backend).map_err(|(key, error)| self.at(key, error))?;
+        self.check(&template, backend).map_err(|(key, error)| at(key, error))?;
         Ok(template)
     }
 
@@ -99,7 +107,8 @@ impl<'a> ExtendsChain<'a> {
             let hint = "raise `size`, which counts the master too, or lower a group's `count`";
             return fault("size", &message, hint);
         }
-        let is_unnamed = |pool: &Pool| pool.spec.is_automatic() && !(pool.is_master() && size > 1);
+        let has_own_master = size > 1 || template.master.dedicated;
+        let is_unnamed = |pool: &Pool| pool.spec.is_automatic() && !(pool.is_master() && has_own_master);
         if provider.has_machines && template.pools().iter().any(is_unnamed) {
             let message = format!("the template `{}` does not say what to rent", self.names[0]);
             let hint = "add `gpus = \"L4:1\"` or `instance_type = \"g6.xlarge\"`";
@@ -148,24 +157,41 @@ fn is_url(text: &str) -> bool {
     text.starts_with("https://") || text.starts_with("http://")
 }
 
-fn with_defaults(layer: Layer, flags: &Layer, config: &Config, backend: &dyn Backend) -> Template {
-    let size = layer.size.map_or(1, |size| size.0);
+fn lower_case(names: Option<Vec<String>>) -> Vec<String> {
+    names.iter().flatten().map(|name| name.trim().to_lowercase()).collect()
+}
+
+/// An image of the user's own may differ from another only in case.
+fn respell_aliases(layer: &mut Layer, backend: &dyn Backend) {
+    let of_groups = layer.group.iter_mut().flatten().map(|group| &mut group.image);
+    let images = of_groups.chain(layer.master.as_mut().map(|it| &mut it.image)).chain([&mut layer.image]);
+    for ImageName(name) in images.flatten().filter(|name| backend.is_image_alias(&kebab_case(&name.0))) {
+        *name = kebab_case(name);
+    }
+}
+
+fn with_defaults(mut layer: Layer, flags: &Layer, config: &Config, backend: &dyn Backend) -> Template {
+    respell_aliases(&mut layer, backend);
+    let (size, master_layer) = (layer.size.map_or(1, |size| size.0), layer.master.unwrap_or_default());
+    let dedicated = master_layer.dedicated == Some(true);
+    let is_lone = size == 1 && !dedicated;
     // A lone node holds the user's files, so it is spot only on request.
-    let usual_market = if size == 1 { MarketChoice::OnDemand } else { MarketChoice::Spot };
+    let usual_market = if is_lone { MarketChoice::OnDemand } else { MarketChoice::Spot };
     let workers = NodeSpec {
         instance_type: layer.instance_type.map(|types| types.0).unwrap_or_default(),
         gpus: layer.gpus,
+        cpus: layer.cpus,
         image: layer.image.unwrap_or_default(),
         market: layer.market.unwrap_or(usual_market),
         max_price: layer.max_price,
         disk: layer.disk,
     };
-    let master_layer = layer.master.unwrap_or_default();
     let master = Master {
-        run_jobs: master_layer.run_jobs.filter(|_| size > 1),
-        spec: match size {
-            1 => lone_master(flags.master.clone().unwrap_or_default(), &workers),
-            _ => master(master_layer, &workers),
+        run_jobs: master_layer.run_jobs.filter(|_| !is_lone),
+        dedicated,
+        spec: match is_lone {
+            true => lone_master(flags.master.clone().unwrap_or_default(), &workers),
+            false => master(master_layer, &workers),
         },
     };
     // A size of 1 from the command line turns any template into a single host.
@@ -185,7 +211,7 @@ fn with_defaults(layer: Layer, flags: &Layer, config: &Config, backend: &dyn Bac
         login_user: layer.login_user.filter(|_| provider.has_machines),
         key: layer.key,
         share_home: layer.share_home.unwrap_or(true),
-        plugins: layer.plugins.unwrap_or_default(),
+        plugins: lower_case(layer.plugins),
         ssh_from: layer.ssh_from.map_or(vec![IngressSource::Auto], |sources| sources.0),
         ports: layer.ports.unwrap_or_default(),
         tags: layer.tags.unwrap_or_default(),
@@ -218,6 +244,10 @@ fn with_defaults(layer: Layer, flags: &Layer, config: &Config, backend: &dyn Bac
         heal_checksum: layer.heal_checksum,
         min_nodes: layer.min_nodes.map(|count| count.0),
         max_nodes: layer.max_nodes.map(|count| count.0),
+        notify: layer.notify.unwrap_or_default(),
+        env: layer.env.unwrap_or_default(),
+        env_file: layer.env_file.iter().flatten().map(|path| config.resolve_path(path)).collect(),
+        secrets: layer.secrets.unwrap_or_default(),
         resized: None,
         master,
         group: groups.into_iter().map(|layer| group(layer, &workers)).collect(),
@@ -230,6 +260,7 @@ fn master(layer: MasterLayer, workers: &NodeSpec) -> NodeSpec {
     NodeSpec {
         instance_type: layer.instance_type.map(|types| types.0).unwrap_or_default(),
         gpus: None,
+        cpus: None,
         image: layer.image.unwrap_or_else(|| workers.image.clone()),
         market,
         max_price: workers.max_price.filter(|_| market != MarketChoice::OnDemand),
@@ -252,7 +283,7 @@ fn group(layer: GroupLayer, workers: &NodeSpec) -> Group {
     let mut spec = workers.clone();
     if layer.instance_type.is_some() || layer.gpus.is_some() {
         spec.instance_type = layer.instance_type.map(|types| types.0).unwrap_or_default();
-        spec.gpus = layer.gpus;
+        (spec.gpus, spec.cpus) = (layer.gpus, None);
     }
     spec.image = layer.image.unwrap_or(spec.image);
     spec.market = layer.market.unwrap_or(spec.market);

@@ -71,7 +71,9 @@ impl TomlSource {
         let span = span.start..span.end.min(line_end);
         let line = self.text[..span.start].matches('\n').count() + 1;
         let text = self.text.lines().nth(line - 1).unwrap_or_default().to_lowercase();
-        let excerpt = if ["secret", "password", "token", "access_key"].iter().any(|w| text.contains(w)) {
+        let is_address = text.trim_start().starts_with(['"', '\'']) && text.contains('/');
+        let words = ["secret", "password", "token", "access_key", "notify", "hooks."];
+        let excerpt = if is_address || words.iter().any(|word| text.contains(word)) {
             format!("--> {}:{line} (not shown, as it may hold a secret)", self.name)
         } else {
             let snippet =
@@ -113,7 +115,6 @@ pub fn explain(message: &str) -> Error {
     } else {
         let plain = [
             ("expected i64", "expected a whole number, without quotes"),
-            ("expected f64", "expected a number, without quotes"),
             ("expected a boolean", "expected true or false, without quotes"),
             ("expected a sequence", "expected a list in [square brackets]"),
             ("expected a map", "expected a table"),

@@ -64,7 +64,13 @@ impl Apply {
         let (limits, all) = (self.limits(2), &self.txn.seen.nodes);
         let arm = |StepRunner { member, .. }: &StepRunner| {
             let json = (member.node.is_master() && self.txn.record_hash.is_none()).then_some(json.as_str());
-            Some(Request::ArmGuard { limits: limits.clone(), member: member.clone(), all, json })
+            Some(Request::ArmGuard {
+                record: &self.wanted,
+                limits: limits.clone(),
+                member: member.clone(),
+                all,
+                json,
+            })
         };
         let reports = on_each(runners, "limits", arm).await?;
         self.notes.home_free_kb = reports.iter().find_map(|report| report.get("home_free_kb")?.parse().ok());
@@ -89,6 +95,9 @@ impl Apply {
                     template.master_runs_jobs(has_gpus(master), workers.iter().chain([last]).any(has_gpus));
             }
             self.wanted.worker_shape = Some(last.member.shape(true));
+        }
+        if let Some(runs_jobs) = template.master.run_jobs.filter(|_| template.size == 1) {
+            self.wanted.master_runs_jobs = runs_jobs;
         }
         runners[0].member.runs_jobs = self.wanted.master_runs_jobs;
         let Facts { uid, home, .. } = runners[0].member.facts.clone();

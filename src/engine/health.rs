@@ -6,7 +6,7 @@ use futures::future::join_all;
 
 use super::ClusterAccess;
 use super::dialer::SshSession;
-use crate::model::{Cluster, Error, Health, Node, NodeState, Result};
+use crate::model::{Cluster, Error, Health, Node, NodeState, Result, Usage};
 use crate::ports::Request;
 
 pub struct HealthProbe {
@@ -41,6 +41,20 @@ impl HealthProbe {
             verdicts.push((node.name(), health.unwrap_or_else(unasked)));
         }
         verdicts
+    }
+
+    /// By name, of each node that answered in the last round.
+    pub async fn usage(&mut self, cluster: &Cluster) -> BTreeMap<String, Usage> {
+        let access = &self.access;
+        let asks = self.shells.iter_mut().map(async |(id, kept)| {
+            let node = cluster.node(id).ok()?;
+            let reply = match kept {
+                Some(ssh) => ssh.call(&Request::ReadUsage).await,
+                None => access.ask(node, &Request::ReadUsage).await,
+            };
+            Some((node.name(), Usage::from_report(&reply.ok()?.0)))
+        });
+        join_all(asks).await.into_iter().flatten().collect()
     }
 
     /// Frees its connections for a change to the cluster.

@@ -192,12 +192,15 @@ impl ClusterTxn {
 
     /// Ends these workers. Unless they are `still_wanted`, the record says so first, so that nothing replaces them.
     pub async fn remove(&mut self, numbers: &[u32], still_wanted: bool) -> Result<()> {
+        let unwanted =
+            Vec::from_iter(self.seen.nodes.iter().filter(|it| numbers.contains(&it.number())).cloned());
         if !still_wanted {
             self.record.template = self.record.template.without_nodes(numbers);
             self.save().await?;
+            // At worst, the history then tells of a loss.
+            let ids = Vec::from_iter(unwanted.iter().map(|node| node.id.as_str()));
+            let _ = self.call(Request::NoteRemoval { numbers, ids: &ids }).await;
         }
-        let unwanted =
-            Vec::from_iter(self.seen.nodes.iter().filter(|it| numbers.contains(&it.number())).cloned());
         if !unwanted.is_empty() {
             self.events().status(format!("Terminating {}", node_names(&unwanted)));
         }

@@ -104,8 +104,10 @@ impl Cluster {
     pub fn target(&self, node: &Node, user: Option<&str>) -> Result<Target> {
         let target = node.ssh_target(user.unwrap_or(node.label(labels::USER)));
         target.filter(|_| node.state == NodeState::Running).ok_or_else(|| {
+            let alone =
+                if node.is_master() && node.is_off() { "; with --master-only, just its files" } else { "" };
             Error::failed(format!("{} is {}", node.name(), node.state))
-                .hint(format!("`{}` brings the cluster up", self.start_command()))
+                .hint(format!("`{}` brings the cluster up{alone}", self.start_command()))
         })
     }
 

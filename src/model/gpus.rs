@@ -58,6 +58,10 @@ impl Health {
             health.faults.push("there is no NVIDIA driver".into());
             return Self { driver: Driver::Missing, ..health };
         }
+        if status.is_empty() {
+            health.faults.push("it stopped answering during the check".into());
+            return Self { driver: Driver::Fails, ..health };
+        }
         health.gpus = listing.lines().filter_map(Gpu::parse).collect();
         let found = health.gpus.len();
         if status != "0" {

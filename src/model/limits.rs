@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Error, Labels, Record, Result, Span, Template, labels};
+use super::{Error, Labels, Record, Result, Span, Template, labels, text};
+
+/// Of a budget: once this much is spent, the master says so.
+pub const WARNING_SHARE: f64 = 0.8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
@@ -32,6 +35,8 @@ impl Cause {
 pub struct Deadline {
     pub at: i64,
     pub cause: Cause,
+    /// When 80% of the budget is spent, if there is one.
+    pub budget_warning: Option<i64>,
 }
 
 impl Deadline {
@@ -40,11 +45,18 @@ impl Deadline {
         if self.at > now {
             return Ok(());
         }
-        let name = &record.name;
+        let (name, budget) = (&record.name, record.template.budget.map_or(0.0, |it| it.0));
         Err(match self.cause {
             Cause::Lifetime => Error::failed(format!("{name} has reached its max_lifetime")).hint(format!(
                 "`gcluster start {name} --max-lifetime TIME` raises it; it counts from the first launch"
             )),
+            Cause::Budget { rate, spent } if budget - spent > budget * (1.0 - WARNING_SHARE) => {
+                let (left, lasts) = (budget - spent, text::span(((budget - spent) / rate * 3600.0) as i64));
+                let [budget, rate, left] = [budget, rate, left].map(text::dollars);
+                Error::failed(format!("the budget of {budget} is too small for these nodes of {name}"))
+                    .detail(format!("they can cost {rate} an hour, at which the {left} that is left lasts {lasts}"))
+                    .hint(format!("ask for fewer or cheaper nodes, or raise it with `gcluster start {name} --budget DOLLARS`"))
+            }
             Cause::Budget { spent, .. } => {
                 Error::failed(format!("{name} has used its budget, with ${spent:.4} spent")).hint(format!(
                     "`gcluster start {name} --budget DOLLARS` raises it; it is for the cluster's whole life"
@@ -63,15 +75,19 @@ pub struct Limits {
     pub idle: u64,
     pub abandon: u64,
     pub deadline: Option<(i64, &'static str)>,
+    /// With the budget.
+    pub budget_warning: Option<(i64, f64)>,
 }
 
 impl Limits {
     /// The cut-off comes no sooner than in `least` seconds.
     pub fn new(template: &Template, deadline: Option<&Deadline>, now: i64, least: i64) -> Self {
+        let warning = deadline.and_then(|it| it.budget_warning);
         Self {
             idle: template.idle_timeout.0.map_or(0, |span| span.0.as_secs()),
             abandon: template.abandon_after.0.as_secs(),
             deadline: deadline.map(|deadline| ((deadline.at - now).max(least), deadline.cause.reached())),
+            budget_warning: warning.zip(template.budget).map(|(at, budget)| (at - now, budget.0)),
         }
     }
 

@@ -98,6 +98,7 @@ pub struct GcpTable {
     pub project: Option<Project>,
     pub region: Option<Region>,
     pub service_account: Option<String>,
+    #[serde(default, deserialize_with = "super::spelling::words")]
     pub scopes: Option<Vec<String>>,
 }
 

@@ -2,6 +2,8 @@
 
 pub const LIBRARY: &str = "/usr/local/lib/gcluster/lib.sh";
 pub const GUARD: &str = "/usr/local/lib/gcluster/guard";
+/// On the master: it records events, and stops the cluster for `run --down`.
+pub const EVENTS: &str = "/usr/local/lib/gcluster/events";
 /// The master's own gcluster.
 pub const HEALER: &str = "/usr/local/lib/gcluster/gcluster";
 pub const RECORD: &str = "/etc/gcluster/cluster.json";

@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
+use super::spelling::in_any_case;
 use super::{Port, Span};
+
+in_any_case!(Phase, On);
 
 /// A plugin with its options filled in: all that is needed to run it, from any machine.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -67,7 +70,7 @@ pub struct Download {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, Display)]
 #[display(rename_all = "kebab-case")]
-#[serde(rename_all = "lowercase")]
+#[serde(remote = "Self", rename_all = "lowercase")]
 pub enum Phase {
     Install,
     Configure,
@@ -79,7 +82,7 @@ pub enum Phase {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(remote = "Self", rename_all = "lowercase")]
 pub enum On {
     #[default]
     All,

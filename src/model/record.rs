@@ -1,6 +1,6 @@
 //! What a cluster was asked to be, with its secrets. The user's machine and the master each keep it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +40,10 @@ pub struct Record {
     /// What is remembered while there is no worker: what one has, and whether the master does their work.
     pub worker_shape: Option<String>,
     pub master_runs_jobs: bool,
+    /// The template's keys that flags have set, which a later `start` without them leaves as they are.
+    /// `plugin.NAME` stands for a plugin with its options.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub flag_keys: BTreeSet<String>,
 }
 
 impl Record {
@@ -70,6 +74,7 @@ impl Record {
             ceiling: 0,
             worker_shape: None,
             master_runs_jobs: true,
+            flag_keys: BTreeSet::new(),
         }
     }
 

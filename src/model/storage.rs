@@ -1,21 +1,21 @@
 //! Where a cluster's data lives: volumes and buckets.
 
 use std::fmt::{self, Display};
-use std::str::FromStr;
 
-use serde::de::Error as _;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-use super::values::{as_text, checked_text};
+use super::spelling::{as_text, checked_text, in_any_case, with_short_form};
 use super::{DiskSize, Error, Result, lower_case_with};
 
 checked_text!(
     VolumeId,
+    str::to_lowercase,
     |text| text.starts_with(|c: char| c.is_ascii_lowercase()) && lower_case_with(text, "-"),
     "a volume's id, such as \"vol-0123456789abcdef0\", or the name of a persistent disk"
 );
 checked_text!(
     MountPoint,
+    |text| text.trim_end_matches('/').to_owned(),
     |text| {
         const SYSTEM: [&str; 13] = [
             "bin", "boot", "dev", "etc", "lib", "lib64", "proc", "root", "run", "sbin", "scratch", "sys",
@@ -32,6 +32,7 @@ checked_text!(
 );
 checked_text!(
     BucketUrl,
+    |text| text.strip_prefix("S3://").map_or(text.to_owned(), |rest| format!("s3://{rest}")),
     |text| {
         let rest = text.strip_prefix("s3://").unwrap_or_default();
         let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
@@ -62,16 +63,20 @@ pub struct VolumeSpec {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case")]
+#[serde(remote = "Self", rename_all = "kebab-case")]
 pub enum Access {
     #[default]
+    #[serde(alias = "read-only")]
     Read,
     #[serde(alias = "read-write")]
     Write,
 }
 
+in_any_case!(Access);
+with_short_form!(Bucket, |url| vec![("url", url)]);
+
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(deny_unknown_fields, expecting = "a table such as { url = \"s3://datasets\", access = \"read\" }")]
+#[serde(remote = "Self", deny_unknown_fields)]
 pub struct Bucket {
     pub url: BucketUrl,
     #[serde(default)]

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Bucket, Checksum, DiskSize, Dollars, Gpus, GroupId, Hops, ImageName, IngressSource, InstanceType,
-    MarketChoice, OrOff, Port, ProviderName, Region, Shell, Span, Tags, UserName, VolumeSpec, Zone, names,
+    Bucket, Checksum, Count, DiskSize, Dollars, Gpus, GroupId, Hops, ImageName, IngressSource, InstanceType,
+    MarketChoice, OrOff, Port, ProviderName, Region, Shell, Span, Tags, UserName, VariableName, Variables,
+    VolumeSpec, Webhook, Zone, names,
 };
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -54,6 +55,15 @@ pub struct Template {
     pub heal_checksum: Option<Checksum>,
     pub min_nodes: Option<u32>,
     pub max_nodes: Option<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notify: Vec<Webhook>,
+    /// What the jobs of `run` get. Of the secrets, only the names are ever stored.
+    #[serde(default, skip_serializing_if = "Variables::is_empty")]
+    pub env: Variables,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub env_file: Vec<PathBuf>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<VariableName>,
     pub master: Master,
     pub group: Vec<Group>,
     /// The workers, once nodes have been added or removed. `size` and `group` stay as they were at the start.
@@ -67,6 +77,9 @@ pub struct NodeSpec {
     /// In order of preference. When empty, `gpus` decides, or for a master the workers do.
     pub instance_type: Vec<InstanceType>,
     pub gpus: Option<Gpus>,
+    /// The fewest vCPUs of a type that gcluster chooses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<Count>,
     pub image: ImageName,
     pub market: MarketChoice,
     pub max_price: Option<Dollars>,
@@ -89,6 +102,9 @@ pub struct Master {
     #[serde(flatten)]
     pub spec: NodeSpec,
     pub run_jobs: Option<bool>,
+    /// It has its own settings even in a cluster of size 1.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dedicated: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -138,7 +154,7 @@ impl Template {
 
     /// A master without GPUs leaves the work to workers that have some.
     pub fn master_runs_jobs(&self, has_gpus: bool, workers_have_gpus: bool) -> bool {
-        self.size == 1 || self.master.run_jobs.unwrap_or(has_gpus || !workers_have_gpus)
+        self.master.run_jobs.unwrap_or(self.size == 1 || has_gpus || !workers_have_gpus)
     }
 
     pub fn copy_proxy(&mut self, other: &Self) {
@@ -146,11 +162,17 @@ impl Template {
         self.proxy_command.clone_from(&other.proxy_command);
     }
 
+    /// As it may be shown.
+    pub fn redacted(self) -> Self {
+        Self { notify: self.notify.iter().map(Webhook::redacted).collect(), ..self }
+    }
+
     /// The keys whose values differ.
     pub fn differences(&self, other: &Self) -> Vec<String> {
         let (ours, theirs) = (serde_json::json!(self), serde_json::json!(other));
-        let entries = ours.as_object().into_iter().flatten();
-        entries.filter(|(key, value)| theirs[key] != **value).map(|(key, _)| key.clone()).collect()
+        let only_theirs = theirs.as_object().into_iter().flatten().filter(|(key, _)| ours.get(key).is_none());
+        let keys = ours.as_object().into_iter().flatten().chain(only_theirs).map(|(key, _)| key);
+        keys.filter(|key| ours[key] != theirs[key]).cloned().collect()
     }
 }
 

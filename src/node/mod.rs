@@ -57,7 +57,10 @@ fn limit_arguments(limits: &Limits, is_master: bool) -> [String; 5] {
 }
 
 fn with_limits(script: Script, limits: &Limits, is_master: bool) -> Script {
-    script.with("LIMITS", limit_arguments(limits, is_master).join("\n"))
+    let warning = limits.budget_warning.map(|(left, budget)| format!("{left} {budget}"));
+    script
+        .with("LIMITS", limit_arguments(limits, is_master).join("\n"))
+        .with("BUDGET_WARNING", warning.unwrap_or_default())
 }
 
 fn role(is_master: bool) -> &'static str {
@@ -80,8 +83,9 @@ pub fn script_for(request: &Request) -> Result<Script> {
             .with_file("/run/gcluster/record", 0o600, json),
         // The node's own guard may be a release that takes a failed write for done.
         Request::SetLimits { ref limits, is_master } => {
+            let events = format!("[[ ! -x {0} ]] || {0} budget $GCLUSTER_BUDGET_WARNING", paths::EVENTS);
             let arguments = "mapfile -t limits <<<\"$GCLUSTER_LIMITS\"\nset -- set \"${limits[@]}\"";
-            with_limits(quick(&format!("#!/bin/bash\n{arguments}\n{GUARD}")), limits, is_master)
+            with_limits(quick(&format!("#!/bin/bash\n{events}\n{arguments}\n{GUARD}")), limits, is_master)
         }
         Request::SetUp { record, node, ref limits, json } => {
             with_record(with_limits(set_up(record, node), limits, node.is_master()), json)
@@ -104,11 +108,11 @@ pub fn script_for(request: &Request) -> Result<Script> {
             .with("VOLUMES", lines.join("\n"))
             .with("USER", &record.template.user)
             .with("HOME", home),
-        Request::ArmGuard { ref limits, member: Member { ref node, ref facts, .. }, all, json } => {
+        Request::ArmGuard { record, ref limits, member: Member { ref node, ref facts, .. }, all, json } => {
             let peers = all.iter().filter(|other| other.is_master() != node.is_master());
             let peers: String =
                 peers.map(|it| format!("{} {} {}\n", it.name(), it.private_address(), it.id)).collect();
-            let script = with_limits(quick(include_str!("scripts/arm-guard.sh")), limits, node.is_master());
+            let script = with_limits(arm_guard(record, node), limits, node.is_master());
             let script = script.with("HOME", if node.is_master() { &facts.home } else { "" });
             with_record(script.with_file("/var/lib/gcluster/guard/peers", 0o644, peers), json)
         }
@@ -167,6 +171,12 @@ pub fn script_for(request: &Request) -> Result<Script> {
         Request::Scrub(secrets) => slow(include_str!("scripts/scrub.sh")).with("SECRETS", secrets.join("\n")),
         Request::FindFullDisk => brief(include_str!("scripts/find-full-disk.sh")),
         Request::ReadActivity => brief(include_str!("scripts/read-activity.sh")),
+        Request::ReadHistory { jobs_within } => quick(include_str!("scripts/read-history.sh"))
+            .with("SECONDS", jobs_within.map(|it| it.to_string()).unwrap_or_default()),
+        Request::ReadUsage => brief(include_str!("scripts/read-usage.sh")),
+        Request::NoteRemoval { numbers, ids } => brief(include_str!("scripts/note-removal.sh"))
+            .with("NODES", node_names(numbers))
+            .with("IDS", ids.join(" ")),
         Request::ReadLogs => brief(include_str!("scripts/read-logs.sh")),
         Request::Selftest { record, step } => quick(include_str!("scripts/selftest.sh"))
             .with("STEP", step)
@@ -191,4 +201,17 @@ fn set_up(record: &Record, node: &Node) -> Script {
         .with("CLUSTER_KEY", record.cluster_key.public().to_openssh())
         .with_file("/etc/ssh/gcluster/host_key", 0o600, record.host_key.private_openssh())
         .with_file(paths::CLUSTER_KEY, 0o600, record.cluster_key.private_openssh())
+}
+
+fn arm_guard(record: &Record, node: &Node) -> Script {
+    const ARM: &str = include_str!("scripts/arm-guard.sh");
+    if !node.is_master() {
+        return script(ARM, QUICK);
+    }
+    let addresses =
+        Vec::from_iter(record.template.notify.iter().map(|it| format!("{} {}", it.format(), it.0)));
+    script(&[include_str!("scripts/start-events.sh"), ARM].concat(), SLOW)
+        .with_file(paths::EVENTS, 0o755, include_str!("scripts/events.sh"))
+        .with("CLUSTER", &record.name)
+        .with("NOTIFY", addresses.join("\n"))
 }

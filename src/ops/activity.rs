@@ -9,7 +9,8 @@ use tokio::time::timeout;
 use super::{Env, Found};
 use crate::engine::ClusterAccess;
 use crate::model::{
-    Activity, Cluster, Error, FailingProbes, Node, NodeState, Result, labels, last_sign, read_failing_probes,
+    Activity, Cluster, ClusterState, Error, Node, NodeState, Recovery, Report, Result, labels, last_sign,
+    members_hash, read_failing_probes,
 };
 use crate::ports::Request;
 
@@ -34,24 +35,32 @@ pub async fn of_each_node(cluster: &Cluster, access: &Result<ClusterAccess>) -> 
 }
 
 /// From the master alone, and only if that needs no question and no change to the firewall. None if it is not known.
-pub async fn failing_probes(env: &Env, found: &Found) -> Option<FailingProbes> {
+pub async fn of_master(env: &Env, found: &Found) -> Option<Report> {
     let cluster = &found.cluster;
     let master =
         cluster.master().filter(|master| master.was_ready() && master.state == NodeState::Running)?;
-    master.label(labels::IDLE_TIMEOUT).parse::<u64>().ok()?;
-    let (path, now) = (env.files.cache_file(&format!("probes/{}.json", cluster.name))?, env.system.now());
-    let cached = env.files.read(&path).and_then(|bytes| serde_json::from_slice(&bytes).ok());
-    let is_fresh =
-        |(id, then, _): &(String, i64, _)| *id == master.id && (0..CACHE_SECONDS).contains(&(now - then));
-    if let Some((.., failing)) = cached.filter(is_fresh) {
-        return failing;
+    if cluster.state() == ClusterState::Ready {
+        master.label(labels::IDLE_TIMEOUT).parse::<u64>().ok()?;
     }
-    let ask = async {
-        // A proxy may ask for a password of its own.
-        let access = env.access(found, None, false).await.ok().filter(|it| it.login.proxy.is_none())?;
-        Some(read_failing_probes(&access.ask(master, &Request::ReadActivity).await.ok()?.0))
-    };
-    let failing = timeout(LISTING_TIMEOUT, ask).await.ok().flatten();
-    let _ = env.files.replace(&path, json!([master.id, env.system.now(), failing]).to_string().as_bytes());
-    failing
+    let (path, now) = (env.files.cache_file(&format!("activity/{}.json", cluster.name))?, env.system.now());
+    let cached = env.files.read(&path).and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    let members = members_hash(cluster.alive());
+    let is_fresh =
+        |(of, then, _): &(String, i64, _)| *of == members && (0..CACHE_SECONDS).contains(&(now - then));
+    if let Some((.., report)) = cached.filter(is_fresh) {
+        return report;
+    }
+    let ask =
+        async { Some(env.quiet_access(found).await?.ask(master, &Request::ReadActivity).await.ok()?.0) };
+    let report = timeout(LISTING_TIMEOUT, ask).await.ok().flatten();
+    let _ = env.files.replace(&path, json!([members, env.system.now(), report]).to_string().as_bytes());
+    report
+}
+
+/// What has become of a degraded cluster's workers, if its master can tell.
+pub async fn recovery(env: &Env, found: &Found) -> Option<Recovery> {
+    if found.cluster.state() != ClusterState::Degraded {
+        return None;
+    }
+    Recovery::new(&found.cluster, &of_master(env, found).await?)
 }

@@ -6,14 +6,15 @@ use tokio::time::sleep;
 use super::{Env, Found, activity};
 use crate::engine::HealthProbe;
 use crate::model::{
-    Cluster, Error, FailingProbes, Health, Node, NodeState, RESTARTS_ITSELF, Result, Span, SshStatus, labels,
-    names, text,
+    Cluster, ClusterState, Error, FailingProbes, Health, Node, NodeState, RESTARTS_ITSELF, Recovery, Result,
+    Span, SshStatus, labels, names, read_failing_probes, text,
 };
 
 pub struct Listed {
     pub cluster: Cluster,
     pub ssh: Option<SshStatus>,
     pub failing_probes: Option<FailingProbes>,
+    pub recovery: Option<Recovery>,
 }
 
 /// The named clusters or all; where it looked; and why some may be missing.
@@ -36,10 +37,12 @@ pub async fn list(env: &Env, names: &[String], with_ssh: bool) -> Result<(Vec<Li
         warnings(cluster).for_each(|warning| env.events.warn(warning));
         statuses.push(if with_ssh { Some(ssh_status(env, found).await) } else { None });
     }
-    let listed = search.found.iter().zip(statuses).map(async |(found, ssh)| Listed {
-        cluster: found.cluster.clone(),
-        ssh,
-        failing_probes: activity::failing_probes(env, found).await,
+    let listed = search.found.iter().zip(statuses).map(async |(found @ Found { cluster, .. }, ssh)| {
+        let report = activity::of_master(env, found).await;
+        let failing_probes = report.as_ref().map(read_failing_probes);
+        let report = report.filter(|_| cluster.state() == ClusterState::Degraded);
+        let recovery = report.and_then(|report| Recovery::new(cluster, &report));
+        Listed { cluster: cluster.clone(), ssh, failing_probes, recovery }
     });
     Ok((join_all(listed).await, search.locations(), failure.map_or(Ok(()), Err)))
 }
@@ -77,12 +80,26 @@ pub async fn health(
 ) -> Result<()> {
     let found = env.find_for_login(name).await?;
     let mut probe = HealthProbe::new(&env.connect(&found).await?, interval.is_none());
-    let mut cluster = found.cluster;
+    let mut cluster = found.cluster.clone();
     let rounds = async {
         loop {
-            let nodes = probe.round(&cluster).await;
+            let mut nodes = probe.round(&cluster).await;
+            // A node may have been lost since it was listed.
+            if !faults(&nodes).is_empty() {
+                cluster = found.provider.cluster(&cluster.name).await.unwrap_or(cluster.clone());
+            }
+            let recovery =
+                activity::recovery(env, &Found { cluster: cluster.clone(), ..found.clone() }).await;
+            for (name, health) in nodes.iter_mut().filter(|(_, health)| !health.all_faults().is_empty()) {
+                let fault = match cluster.node(name) {
+                    Err(_) => "it was lost",
+                    Ok(node) if !node.was_ready() && recovery.is_some() => "it is new, and not yet set up",
+                    Ok(_) => continue,
+                };
+                *health = Health { faults: vec![fault.into()], ..Health::default() };
+            }
             cluster.drain_warning().iter().for_each(|warning| env.events.warn_once(warning));
-            let goes_on = each(&cluster, &nodes, verdict(&cluster, &nodes))?;
+            let goes_on = each(&cluster, &nodes, verdict(&cluster, &nodes, recovery))?;
             let Some(interval) = interval.filter(|_| goes_on) else { return Ok(()) };
             sleep(interval.0).await;
             match found.provider.cluster(&cluster.name).await {
@@ -103,10 +120,13 @@ pub(super) fn faults(nodes: &[(String, Health)]) -> Vec<String> {
     faults.map(|(node, fault)| format!("{node}: {fault}")).collect()
 }
 
-fn verdict(cluster: &Cluster, nodes: &[(String, Health)]) -> Result<()> {
+fn verdict(cluster: &Cluster, nodes: &[(String, Health)], recovery: Option<Recovery>) -> Result<()> {
     let faults = faults(nodes);
     // A lost node is in no listing, and shows only in the cluster's state.
-    let state = cluster.require_ready();
+    let state = match recovery {
+        Some(it) => Err(Error::failed(format!("{} is degraded: {}", cluster.name, it.describe(cluster)))),
+        None => cluster.require_ready(),
+    };
     if faults.is_empty() {
         return state;
     }

@@ -2,7 +2,7 @@
 
 use super::{Env, Found};
 use crate::engine::ClusterAccess;
-use crate::model::{Error, KeySource, Login, Node, Proxy, Result, labels};
+use crate::model::{Cluster, Error, KeySource, Login, Node, Proxy, Result, Template, labels};
 use crate::ports::Remote;
 
 /// A node, by name, number, id or address; and a user other than the cluster's.
@@ -43,12 +43,23 @@ impl Env {
                 .hint("add that key to your agent with `ssh-add`, or name its file in a [key.NAME] table of the config")
                 .hint("the key that gcluster makes is ~/.local/share/gcluster/id_ed25519 on the machine that ran `start`")
         })?;
-        let name =
-            config.file.cluster.keys().find(|name| config.path.is_some() && cluster.is_from_template(name));
-        let template = name.and_then(|name| self.configured(name).ok()).or(record.map(|it| it.template));
+        let configured_template = self.template_of(&cluster);
+        let has_own_proxy = record.iter().flat_map(|it| &it.flag_keys).any(|key| key.starts_with("proxy_"));
+        let template = configured_template.filter(|_| !has_own_proxy).or(record.map(|it| it.template));
         let local_template = template.filter(|_| cluster.location.provider.is_remote);
         let login = Login { key, proxy: local_template.as_ref().and_then(Proxy::of), is_inside: false };
         Ok(ClusterAccess { cx: self.cx.clone(), provider, cluster, login, local_template })
+    }
+
+    /// For what is only worth knowing if nobody is asked for it. A proxy may ask for a password of its own.
+    pub(super) async fn quiet_access(&self, found: &Found) -> Option<ClusterAccess> {
+        self.access(found, None, false).await.ok().filter(|it| it.login.proxy.is_none())
+    }
+
+    /// The config's template that the cluster was started from, as it is today.
+    pub(super) fn template_of(&self, cluster: &Cluster) -> Option<Template> {
+        let mut names = self.config.file.cluster.keys().filter(|_| self.config.path.is_some());
+        self.configured(names.find(|name| cluster.is_from_template(name))?).ok()
     }
 
     /// Also lets this machine through the firewall, which only someone who has the key gets.

@@ -9,6 +9,7 @@ mod env;
 pub mod exec;
 pub mod files;
 pub mod forward;
+pub mod history;
 pub mod images;
 pub mod inspect;
 pub mod jobs;
@@ -27,6 +28,7 @@ pub mod ssh_config;
 pub mod start;
 pub mod stop;
 pub mod terminate;
+pub mod top;
 pub mod volumes;
 pub mod watch;
 

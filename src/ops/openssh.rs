@@ -60,7 +60,8 @@ pub(super) fn options(access: &ClusterAccess, target: &Target) -> Result<Vec<Str
         "PreferredAuthentications=publickey",
         "ConnectTimeout=20",
         "ServerAliveInterval=30",
-        "LogLevel=ERROR",
+        // Below this, ssh ends without a word when a node stops answering.
+        "LogLevel=INFO",
     ];
     Ok(own.into_iter().chain(fixed.map(str::to_owned)).collect())
 }

@@ -95,8 +95,8 @@ async fn versions() -> String {
 /// Free text may hold anything, so only its presence is told.
 fn describe(mut template: Template) -> Result<String> {
     let texts = template.proxy_command.iter_mut().chain(template.tags.0.values_mut());
-    texts.for_each(|text| *text = "[removed]".to_owned());
-    serde_json::to_string_pretty(&template).context("cannot print it")
+    texts.chain(template.env.0.values_mut()).for_each(|text| *text = "[removed]".to_owned());
+    serde_json::to_string_pretty(&template.redacted()).context("cannot print it")
 }
 
 /// What a plugin's script may have printed.
@@ -104,7 +104,8 @@ fn secrets<'a>(record: Option<&'a Record>, plugins: impl Iterator<Item = &'a Plu
     let options = plugins.flat_map(|plugin| &plugin.options).filter(|(name, _)| is_secret_name(name));
     let made = record.iter().flat_map(|record| record.secrets.values());
     let proxy = record.and_then(|record| record.template.proxy_command.as_ref());
-    options.map(|(_, value)| value).chain(made).chain(proxy).cloned().collect()
+    let webhooks = record.iter().flat_map(|record| &record.template.notify).map(|url| &url.0);
+    options.map(|(_, value)| value).chain(made).chain(proxy).chain(webhooks).cloned().collect()
 }
 
 fn tail(path: &Path) -> std::io::Result<String> {

@@ -1,10 +1,12 @@
 //! `stop` and `restart`.
 
+use std::time::Duration;
+
 use futures::future::join_all;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::start::{Attempt, Options, Started};
-use super::{Env, Found, ssh_config};
+use super::{Env, Found, history, ssh_config};
 use crate::engine::{ClusterTxn, MasterSession, Scope, Teardown, stop_master};
 use crate::model::{Cluster, Error, Kind, Node, NodeState, Result, error, text};
 use crate::ports::{Interrupts, Request};
@@ -34,7 +36,12 @@ pub async fn stop_cluster(env: &Env, found: &Found, force: bool, interrupts: &In
         let access = env.connect_to_master(found).await?;
         let mut session =
             MasterSession::open(&access, &access.dialer(MasterSession::PATIENCE), false).await?;
-        Ok((access, session.call(Request::Pause).await?.contains_key("watched")))
+        let is_watched = session.call(Request::Pause).await?.contains_key("watched");
+        let read = session.call(Request::ReadHistory { jobs_within: Some(0) });
+        if let Ok(Ok(report)) = timeout(Duration::from_secs(5), read).await {
+            history::keep(env, master, &report);
+        }
+        Ok((access, is_watched))
     };
     // Stopping saves money, so it must not depend on SSH. The ledger then only errs on the high side.
     let (access, is_watched) = match interrupts.until(1, pause).await {

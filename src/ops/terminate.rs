@@ -5,7 +5,8 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Env, Found, ssh_config};
+use super::{Env, Found, cost, history, ssh_config};
+use crate::billing::EndedCluster;
 use crate::engine::{Scope, Teardown};
 use crate::model::{Cluster, Kind, Result, Span, labels, text};
 use crate::ports::StateDir;
@@ -21,20 +22,34 @@ pub struct Terminated {
 pub async fn terminate(env: &Env, names: &[String], timeout: Span) -> Result<Vec<Terminated>> {
     let clusters = find(env, names).await?;
     env.confirm(&Vec::from_iter(clusters.iter().map(what_is_lost)), "Terminate?").await?;
-    let volumes = join_all(clusters.iter().map(volumes_of)).await;
+    end(env, clusters, timeout).await
+}
+
+pub(super) async fn end(env: &Env, clusters: Vec<Found>, patience: Span) -> Result<Vec<Terminated>> {
     let interrupts = env.system.interrupts()?;
-    let ends =
-        clusters.into_iter().zip(volumes).map(async |(Found { cluster, provider, .. }, kept_volumes)| {
-            env.events.status(format!("Terminating {} in {}", cluster.name, cluster.location));
-            let teardown = Teardown::new(&env.events, &*provider, &cluster.name, Scope::Whole);
-            let mut teardown = teardown.knowing(cluster.alive().cloned().collect(), Vec::new());
-            let outcome = teardown.run_until(&interrupts, 1, timeout.0).await;
-            if outcome.is_ok() {
-                ssh_config::remove(env, &cluster);
-                env.state_of(&cluster).iter().for_each(StateDir::forget);
-            }
-            Terminated { cluster, outcome, kept_volumes }
+    let ends = clusters.into_iter().map(async |found| {
+        let (kept_volumes, ledger) = tokio::join!(volumes_of(&found), cost::last_ledger(env, &found));
+        let Found { cluster, provider, .. } = found;
+        env.events.status(format!("Terminating {} in {}", cluster.name, cluster.location));
+        let (teardown, now) =
+            (Teardown::new(&env.events, &*provider, &cluster.name, Scope::Whole), provider.now());
+        let mut teardown = teardown.knowing(cluster.alive().cloned().collect(), Vec::new());
+        let outcome = teardown.run_until(&interrupts, 1, patience.0).await;
+        let ended = ledger.map(|(ledger, is_complete)| {
+            EndedCluster::new(&cluster.name, cluster.location.saved(), &ledger, now, is_complete)
         });
+        if outcome.is_ok() {
+            ended.iter().for_each(|ended| env.keep_ended(ended));
+            ssh_config::remove(env, &cluster);
+            history::forget(env, &cluster);
+            env.state_of(&cluster).iter().for_each(StateDir::forget);
+            if let Some(mut ended) = ended {
+                let priced = interrupts.until(1, cost::price_ended(env, &*provider, &mut ended));
+                let _ = timeout(Duration::from_secs(5), priced).await;
+            }
+        }
+        Terminated { cluster, outcome, kept_volumes }
+    });
     Ok(join_all(ends).await)
 }
 

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::Observed;
-use crate::model::{Error, Kind, Node, NodeRange, Offer, PRICE_ACCESS, Pool, Result, Template, unpriced};
+use crate::model::{
+    Count, Error, Kind, Node, NodeRange, Offer, PRICE_ACCESS, Pool, Result, Template, unpriced,
+};
 
 /// How many of its missing workers a cluster may do without.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,6 +41,14 @@ impl Candidates {
             let mut affordable = offers.to_vec();
             // Today's prices are no obstacle to nodes that already run.
             let is_full = shortfall == Shortfall::All || !seen.lacks(pool);
+            // A container has the machine's processors, and its offer names none.
+            if let Some(Count(least)) = pool.spec.cpus {
+                affordable.retain(|offer| offer.vcpus == 0 || offer.vcpus >= least);
+                if affordable.is_empty() && !is_full {
+                    return Err(Error::usage(format!("no type that these nodes could be has {least} CPUs"))
+                        .hint("ask for fewer CPUs or more GPUs, or name a larger `instance_type`"));
+                }
+            }
             if let Some(limit) = pool.spec.max_price {
                 affordable.retain(|offer| offer.price.is_some_and(|price| price <= limit.0));
                 if affordable.is_empty() && !is_full {

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::{Events, Provider};
+use crate::model::spelling::kebab_case;
 use crate::model::{
     Capabilities, Error, Image, Labels, Location, ProviderSettings, Region, Result, SavedLocation, Template,
 };
@@ -14,6 +15,11 @@ use crate::model::{
 #[async_trait]
 pub trait Backend: Send + Sync {
     fn capabilities(&self) -> &'static Capabilities;
+
+    /// What else people call it.
+    fn aliases(&self) -> &'static [&'static str] {
+        &[]
+    }
 
     fn has_region(&self, region: &Region) -> bool;
 
@@ -121,7 +127,9 @@ impl Registry {
     }
 
     pub fn named(&self, name: &str) -> Result<&dyn Backend> {
-        let found = self.backends.iter().find(|it| it.capabilities().name == name).map(|it| &**it);
+        let word = kebab_case(name);
+        let mut backends = self.backends.iter().map(|it| &**it);
+        let found = backends.find(|it| it.capabilities().name == word || it.aliases().contains(&&*word));
         found.ok_or_else(|| Error::usage(format!("unknown value `{name}`")).suggest(name, self.names()))
     }
 

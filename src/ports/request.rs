@@ -33,7 +33,8 @@ pub enum Request<'a> {
     /// Formats those that are blank. There is a line for each.
     MountVolumes { record: &'a Record, home: &'a str, lines: &'a [String] },
     /// The last step: it ends the launch's lease for good, and says whom the node is to watch.
-    ArmGuard { limits: Limits, member: Member, all: &'a [Node], json: Option<&'a str> },
+    /// On the master it also starts the history of events.
+    ArmGuard { record: &'a Record, limits: Limits, member: Member, all: &'a [Node], json: Option<&'a str> },
     /// Reports `Health`.
     ProbeGpus { with_cuda: bool },
     /// The same, after making the device files of a driver that has just been installed.
@@ -76,6 +77,12 @@ pub enum Request<'a> {
     FindFullDisk,
     /// Reports the guard's last sign of work.
     ReadActivity,
+    /// Reports a `History`. Its jobs are left out, unless there is a time to wait for Slurm.
+    ReadHistory { jobs_within: Option<u32> },
+    /// Reports a `Usage`.
+    ReadUsage,
+    /// These workers are to go, so that their end is no loss.
+    NoteRemoval { numbers: &'a [u32], ids: &'a [&'a str] },
     /// Prints the logs that a report includes.
     ReadLogs,
     /// Runs one step of `selftest`.

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::{Context, Guard};
-use crate::model::{Cluster, Error, Kind, Record, Result};
+use crate::billing::EndedCluster;
+use crate::model::{Cluster, Error, Kind, Market, Record, Result, labels};
 
 pub trait Files: Send + Sync {
     /// gcluster's own folder for state.
@@ -70,6 +71,29 @@ impl Context {
         self.all_states().iter().filter_map(StateDir::record).collect()
     }
 
+    /// None for a cluster that has cost nothing.
+    fn ended_path(&self, ended: &EndedCluster) -> Option<PathBuf> {
+        let master = ended.ledger.entries.iter().min_by_key(|entry| (entry.name != "master", &entry.id));
+        let id = labels::fit(&master.filter(|entry| entry.market != Market::Local)?.id);
+        Some(self.files.home().ok()?.join(format!("ended/{}@{id}.json", ended.name)))
+    }
+
+    /// Only `cost` reads it, so nothing fails for its sake.
+    pub fn keep_ended(&self, ended: &EndedCluster) {
+        if let Some((path, json)) = self.ended_path(ended).zip(serde_json::to_vec(ended).ok()) {
+            let _ = self.files.replace(&path, &json);
+        }
+    }
+
+    /// Each with its file, which may be damaged.
+    pub fn ended_clusters(&self) -> Vec<(PathBuf, Option<EndedCluster>)> {
+        let paths = self.files.home().into_iter().flat_map(|home| self.files.list(&home.join("ended")));
+        let paths = paths.filter(|path| path.extension().is_some_and(|it| it == "json"));
+        paths
+            .map(|path| (path.clone(), self.files.read(&path).and_then(|it| EndedCluster::parse(&it))))
+            .collect()
+    }
+
     pub fn local_record(&self, cluster: &Cluster) -> Option<Record> {
         let record = self.state_of(cluster).ok()?.record()?;
         cluster.nodes.iter().any(|node| record.describes(node)).then_some(record)
@@ -113,8 +137,14 @@ impl StateDir {
         self.cx.files.replace(&self.record_path(), json.as_bytes())
     }
 
-    /// Drops the keys of a cluster that is gone. Its logs stay until the name is used again.
+    /// Drops the keys of a cluster that is gone. Its ledger stays, and so do its logs until the name is used again.
     pub fn forget(&self) {
+        if let Some(Record { name, location, ledger, .. }) = self.record() {
+            let ended = EndedCluster::new(&name, location, &ledger, self.cx.system.now(), true);
+            if self.cx.ended_path(&ended).is_some_and(|path| self.cx.files.read(&path).is_none()) {
+                self.cx.keep_ended(&ended);
+            }
+        }
         self.journal().clear();
         self.cx.files.remove(&self.record_path());
         self.cx.files.remove(&self.path.join("ssh"));
@@ -125,6 +155,11 @@ impl StateDir {
             Error::new(Kind::Locked, format!("another gcluster on this machine is changing {}", self.cluster))
                 .hint("wait for it to end, then run this again")
         })
+    }
+
+    /// Held by a `run` that will terminate the cluster, which is therefore no other's to use. None if it is taken.
+    pub fn run_lock(&self) -> Option<Guard> {
+        self.cx.files.lock(&self.path.join("run-lock"), false)
     }
 
     /// For long work beside the cluster's own commands, such as healing it from this machine.

@@ -13,7 +13,7 @@ pub fn clock(second: i64) -> String {
 /// What the guard will do, as a start or a change of limits announces it.
 pub fn describe(template: &Template, deadline: Option<&Deadline>, now: i64) -> String {
     let idle = template.idle_timeout.0.map(|limit| format!("after {limit} idle"));
-    let hard = deadline.map(|Deadline { at, cause }| {
+    let hard = deadline.map(|Deadline { at, cause, .. }| {
         let why = match (cause, template.budget) {
             (Cause::Budget { rate, .. }, Some(budget)) => {
                 let [budget, rate] = [budget.0, *rate].map(text::dollars);

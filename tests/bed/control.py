@@ -73,6 +73,10 @@ class Control:
     def calls(self) -> list[Json]:
         return self.world.calls
 
+    def posts(self) -> list[Json]:
+        """What has been posted to the webhooks."""
+        return self.world.posts
+
     def errors(self) -> list[str]:
         return self.world.errors
 

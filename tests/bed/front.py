@@ -158,6 +158,9 @@ class Handler(BaseHTTPRequestHandler):
             return
         body = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
         scope = self.signer()
+        if self.path.startswith("/hooks/"):
+            self.take_webhook(body.decode())
+            return
         if len(body) < length or not scope:
             raise ConnectionError("the client died in mid-request")
         if target := self.headers.get("X-Amz-Target"):
@@ -167,6 +170,13 @@ class Handler(BaseHTTPRequestHandler):
             action = request["Action"]
         call = {"action": action, "key": scope[1], "region": scope[2], "service": scope[3], "request": request}
         self.exchange(call, lambda: self.answer(call, body))
+
+    def take_webhook(self, body: str) -> None:
+        """Any path under /hooks/ takes a post. /hooks/silent never answers, and /hooks/gone refuses."""
+        self.world.posts.append({"path": self.path, "type": self.headers.get("Content-Type"), "body": body})
+        if self.path == "/hooks/silent":
+            time.sleep(3600)
+        self.send_head(404 if self.path == "/hooks/gone" else 200, 0)
 
     def exchange(self, call: Json, answer: Callable[[], services.Reply]) -> None:
         call["at"] = time.time()

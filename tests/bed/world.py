@@ -50,6 +50,7 @@ class World:
         self.noticed: set[str] = set()  # instances that have had their spot notice
         self.tokens: dict[Any, Any] = {}
         self.calls: list[Json] = []
+        self.posts: list[Json] = []
         self.errors: list[str] = []  # what the bed could not honour; any fails the test
         self.held = 0
         self.open_calls: list[str] = []

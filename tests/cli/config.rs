@@ -120,11 +120,11 @@ fn a_fault_points_at_its_line_and_suggests_the_fix() {
     let user = User::new();
     for (line, pieces) in [
         ("instance_typ = 'g6.xlarge'", &["unknown key `instance_typ`", "did you mean `instance_type`?"][..]),
-        ("market = 'ondemand'", &["did you mean `on-demand`?"]),
-        ("share_home = 'no'", &["true or false, without quotes"]),
+        ("market = 'on-demnad'", &["did you mean `on-demand`?"]),
+        ("share_home = 'maybe'", &["neither true nor false"]),
         ("max_price = -1", &["above 0.001"]),
         ("max_price = nan", &["above 0.001"]),
-        ("disk = 200", &["such as \"200GB\""]),
+        ("disk = '200MB'", &["such as \"200GB\""]),
         ("boot_timeout = '10M'", &["\"10m\""]),
         ("user = 'root'", &["not root"]),
         ("user = 'a; reboot'", &["not a user name"]),
@@ -146,7 +146,7 @@ fn a_fault_points_at_its_line_and_suggests_the_fix() {
         ("heal_binary = 'https://example.org/gcluster'", &["`heal_checksum` goes with"]),
         ("min_nodes = 3\nmax_nodes = 2", &["above `max_nodes`"]),
         ("budget = 'lots'", &["not a number", "or write \"off\""]),
-        ("idle_timeout = 0", &["such as \"90s\""]),
+        ("idle_timeout = 'soon'", &["such as \"90s\""]),
         ("min_size = 3", &["above `size`"]),
         ("proxy_jump = '-oProxyCommand=x'", &["not a jump host"]),
         ("proxy_command = 'nc host 22'", &["%h"]),

@@ -154,7 +154,7 @@ fn a_fault_names_its_line_shows_no_secret_and_writes_nothing() {
     let user = User::new();
     for (lines, complaint) in [
         ("hunter2", "line 8 of old is neither"),
-        ("SPOT_BID = $1", "SPOT_BID in [cluster c], on line 8 of old, is not a price"),
+        ("SPOT_BID = cheap", "SPOT_BID in [cluster c], on line 8 of old, is not a price"),
         ("EXTENDS = c", "in a circle"),
         ("PLUGINS = absent", "lists absent, which has no section"),
         ("SUBNET_ID = subnet-1\n  AWS_SECRET_ACCESS_KEY = hunter2", "runs on into the next line"),
@@ -162,7 +162,7 @@ fn a_fault_names_its_line_shows_no_secret_and_writes_nothing() {
         ("SUBNET_ID = %(subnet_id)s", "never ends"),
         ("NODE_INSTANCE_TYPE = g6.xlarge:2", "does not end in a bare type"),
         ("NODE_INSTANCE_TYPE = g6.xlarge:3, m5.large", "more workers than"),
-        ("SUBNET_ID = mine", "is not a subnet's id"),
+        ("SUBNET_ID = mine", "on line 8 of old, is not a subnet's id"),
         ("[global]\nINCLUDE = absent", "cannot read"),
     ] {
         user.write("old", format!("{SMALL}{lines}"));
@@ -179,4 +179,47 @@ fn a_fault_names_its_line_shows_no_secret_and_writes_nothing() {
             && !user.read("new.toml").contains("hunter2")
     );
     user.fails("import -o new.toml", 1, &["exists, and was left as it is"]);
+}
+
+#[test]
+fn what_cannot_be_carried_over_is_named_by_its_own_line_and_the_rest_loads() {
+    let user = User::new();
+    let volume = "VOLUMES = data\n[volume data]\nVOLUME_ID = vol-1\nMOUNT_PATH =";
+    let plugin =
+        "PLUGINS = p\n[plugin p]\nSETUP_CLASS = starcluster.plugins.users.CreateUsers\nUSERNAMES = Not/Valid";
+    for (lines, warning, field, value) in [
+        (format!("{volume} /opt"), "on line 11 of old, is /opt", "/volumes/0/mount", json!("/mnt/data")),
+        (format!("{volume} /scratch/"), "mounted at /mnt/data", "/volumes/0/id", json!("vol-1")),
+        (
+            format!("{volume} /data\nPARTITION = 0"),
+            "on line 12 of old, is dropped",
+            "/volumes/0/mount",
+            json!("/data"),
+        ),
+        ("CLUSTER_USER = root".into(), "on line 8 of old, is dropped", "/user", json!("sgeadmin")),
+        (plugin.into(), "on line 10 of old, is dropped", "/plugins", json!(["sge"])),
+    ] {
+        user.write("old", format!("{SMALL}{lines}"));
+        user.config(&user.ok("import old").says(&[warning]).stdout);
+        assert_eq!(user.json("show").pointer(field), Some(&value), "{lines}");
+    }
+}
+
+#[test]
+fn a_lone_small_master_gets_workers_of_their_own_type_and_leaves_the_jobs_to_them() {
+    let bed = Bed::new("");
+    let lines = "MASTER_INSTANCE_TYPE = m5.large\nSPOT_BID = 1\nPLUGINS = sge\n[plugin sge]
+SETUP_CLASS = starcluster.plugins.sge.SGEPlugin\nMASTER_IS_EXEC_HOST = False";
+    let small = SMALL.replace("= 3", "= 1").replace("ami-1", "debian-12").replace("KEYNAME = k\n", "");
+    bed.write("old", format!("{small}{lines}"));
+    bed.config(&bed.ok("import old").stdout);
+    bed.write("shown.toml", bed.ok("show").stdout);
+    assert_eq!(bed.json("show --config shown.toml")["master"], bed.json("show")["master"]);
+    bed.ok("start c --create-only");
+    bed.ok("addnode");
+    assert_eq!(
+        bed.launches().iter().map(|it| it.rsplit_once(' ').unwrap().0).collect::<Vec<_>>(),
+        ["on-demand m5.large", "spot g6.xlarge"]
+    );
+    assert_eq!(bed.on_master("cut -d' ' -f1,3 /etc/gcluster/nodes"), "master false\nnode001 true\n");
 }

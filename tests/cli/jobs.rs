@@ -23,7 +23,7 @@ fn await_file(bed: &Bed, pattern: &str) {
 fn jobs_are_run_followed_swept_and_cancelled() {
     let bed = Bed::new(&format!("[cluster.lab]\nsize = 3\ngpus = 'L4:4'\n{QUICK_SLURM}"));
     bed.ok("start lab");
-    bed.fails("run -- true", 1, &["has no Slurm", "gcluster runplugin slurm"]);
+    bed.fails("run -- true", 1, &["has no Slurm", "gcluster runplugin slurm", "--yes"]);
     bed.ok("runplugin slurm");
     bed.ok("exec -u root -- \"echo 'printf Welcome' | tee /etc/ssh/sshrc\"");
     bed.fails("logs", 1, &["no job has been run"]);
@@ -54,7 +54,9 @@ fn jobs_are_run_followed_swept_and_cancelled() {
     bed.fails("run --array 1-3 -- test {task} != 2", 1, &["1 of the 3 tasks", "_2 failed"]);
     for (line, complaint) in [
         ("--nodes 3", "needs 3 nodes with 1 GPU"),
-        ("--gpus 5", "addnode"),
+        ("--nodes 3", "addnode lab -n 1"),
+        ("--gpus 5", "`--nodes 2 --gpus 4` spreads the job"),
+        ("--cpus 4096", "lab has 2 nodes with 4 L4 GPUs and"),
         ("--array 5-1", "such as 1-20"),
         ("--sweep lr", "lr=0.1,0.01"),
         ("--sweep a=1 --sweep a=2", "swept twice"),
@@ -70,6 +72,15 @@ fn jobs_are_run_followed_swept_and_cancelled() {
     let mut follower = bed.spawn(&format!("logs lab {id} -f"));
     follower.await_stdout("begun");
     bed.ok("jobs").prints(&["running", "node001", "lr=0.1 seed=2", "failed"]);
+
+    assert_eq!(column(&bed.json(&format!("jobs {id}")), "state"), json!(["running"]));
+    bed.fails("jobs lab 999", 1, &["there is no job 999"]);
+    let events = || bed.ok("events").stdout;
+    eventually("the array's end is one event", || events().contains("1 of the 3 tasks of job"));
+    assert_has(
+        &events(),
+        &["failed with status 7", "all 4 tasks of job", "(printenv TORCH_ELASTIC_SHUTDOWN_TIMEOUT) finished"],
+    );
 
     // A change of nodes leaves it alone, and takes the node without a job first.
     assert_eq!(column(&bed.json("resize 2 -y")["nodes"], "name"), json!(["master", "node001"]));

@@ -123,3 +123,39 @@ fn an_abandoned_master_is_an_orphan() {
     assert_eq!(bed.json("leftovers --clean -y"), json!([]));
     bed.assert_clean();
 }
+
+#[test]
+fn spending_outlives_clusters_and_counts_from_a_date() {
+    let bed = Bed::new(&format!("{PAIR}master.instance_type = 'm5.large'"));
+    assert_eq!(bed.json("cost --since 2026-01")["spent"], 0.0);
+    bed.fault("clock", json!({ "backdate": 48 * 3600 }));
+    bed.ok("start old -b 1");
+    bed.clear_faults();
+    let (spent, spot) = (
+        bed.json("cost")["spent"].as_f64().unwrap(),
+        bed.ask("price", json!({ "kind": "g6.xlarge", "zone": bed.running()[0]["zone"] })),
+    );
+    // This machine's own ledger is not needed.
+    bed.delete_state();
+    bed.ok("terminate --yes");
+    bed.fails("cost old", 1, &["--since"]);
+    bed.ok("start lab");
+
+    // The prices of an ended cluster are kept, since the cloud forgets them.
+    let all = bed.json("cost --since 7d");
+    assert_eq!(column(&all["clusters"], "state"), json!(["ended", "ready"]));
+    let is_near = |value: &Value, expected: f64| (value.as_f64().unwrap() / expected - 1.0).abs() < 0.01;
+    let saving = spot["on_demand"].as_f64().unwrap() - spot["average"].as_f64().unwrap();
+    assert!(
+        is_near(&all["spent"], spent) && is_near(&all["saved"], 48.0 * saving) && all["complete"] == true,
+        "{all}"
+    );
+    bed.fault("error", json!({ "action": "DescribeSpotPriceHistory", "code": "UnauthorizedOperation" }));
+    let day = bed.json("cost old --since 24h");
+    assert!(is_near(&day["spent"], spent / 2.0) && is_near(&day["clusters"][0]["node_hours"], 48.0), "{day}");
+    bed.clear_faults();
+    bed.ok("cost --since 2026/01/01").prints(&["old", "ended", "Spent since 2026-01-01", "Spot saved $"]);
+
+    bed.laptop().ok("terminate lab --yes");
+    bed.ok("cost --since 7d").says(&["lab was ended elsewhere"]).prints(&["about $"]);
+}

@@ -29,8 +29,10 @@ fn example() -> Bed {
 #[test]
 #[ignore = "slow: PyTorch"]
 fn the_tutorials_commands_work() {
-    let bed = example();
+    let mut bed = example();
+    bed.set("HF_TOKEN", "not-a-real-token");
     let page = std::fs::read_to_string(format!("{ROOT}/docs/tutorial.md")).unwrap();
+    let page = page.replace("https://ntfy.sh/my-topic", &format!("{}/hooks/json", Bed::SERVER));
     let commands = page.split("```sh\n").skip(1).flat_map(|block| block.split("```").next().unwrap().lines());
     let mut output = String::new();
     for command in commands {
@@ -39,15 +41,19 @@ fn the_tutorials_commands_work() {
         // The reader waits for these.
         if command.contains("--detach") {
             eventually("it trains", || bed.ok("logs").stdout.contains("saved step"));
-        } else if command.ends_with("logs -f") {
-            bed.await_nodes("week", &["master", "node001", "node002"]);
+        } else if command.contains("interrupt") {
+            eventually_within(900, "it has finished", || bed.posts("json").concat().contains("job_finished"));
+            eventually("it has stopped", || bed.instances().iter().any(|it| it["state"] == "stopped"));
         }
     }
-    assert_has(
-        &output,
-        &["the job was requeued", "saved step 300", "_3: weights", "Nothing that gcluster made is left"],
+    let pieces =
+        ["_2: weights", "completed", "node_replaced", "Spot saved $", "Nothing that gcluster made is left"];
+    assert_has(&output, &pieces);
+    assert!(
+        ["out/1", "out/2", "downloads/night"]
+            .iter()
+            .all(|it| bed.path(&format!("pytorch/{it}/checkpoint.pt")).exists())
     );
-    assert!(bed.path("pytorch/downloads/night/checkpoint.pt").exists());
     bed.assert_clean();
 }
 

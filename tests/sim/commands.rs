@@ -21,6 +21,9 @@ pub enum Command {
     StartElsewhere,
     /// Fails if it would launch.
     DryRun,
+    MasterOnly,
+    /// Boots a stopped master to read them.
+    Events,
     AddNode,
     /// Of node002.
     RemoveNode,
@@ -134,6 +137,8 @@ async fn operate(env: &mut Env, command: Command) -> Result<()> {
             Started::DryRun(plan, _) if plan.launches.is_empty() => Ok(()),
             _ => Err(Error::failed("the plan is not empty")),
         },
+        Command::MasterOnly => ops::start::master_only(env, name).await.map(drop),
+        Command::Events => ops::history::events(env, name).await.map(drop),
         Command::AddNode => ops::resize::add(env, name, &Default::default()).await.map(drop),
         Command::RemoveNode => ops::resize::remove(env, name, &["node002".into()], 1, false).await.map(drop),
         Command::Resize(size) => ops::resize::resize(env, name, size, false, false).await.map(drop),

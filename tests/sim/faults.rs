@@ -90,13 +90,34 @@ fn start_in_a_zone_that_has_no_room_for_the_master() {
     at_every_call(state, "", Command::Start, is_ready_or_gone);
 }
 
-#[test]
-fn start_of_a_stopped_cluster() {
-    let state = given("", async |user| {
+fn stopped() -> State {
+    given("", async |user| {
         user.ok(Command::Start).await;
         user.ok(Command::Stop).await;
+    })
+}
+
+#[test]
+fn start_of_a_stopped_cluster() {
+    at_every_call(stopped(), "", Command::Start, is_ready_if_it_says_so);
+}
+
+#[test]
+fn booting_only_the_master_launches_nothing() {
+    at_every_call(stopped(), "", Command::MasterOnly, |world, ran, fault| {
+        world.require(world.state().machines.len() == 3, || "a worker was launched".into());
+        world.require(ran.succeeded() || fault.is_some(), || "it failed with no fault".into());
     });
-    at_every_call(state, "", Command::Start, is_ready_if_it_says_so);
+}
+
+#[test]
+fn reading_a_stopped_cluster_stops_it_again_or_says_how_to() {
+    at_every_call(stopped(), "", Command::Events, |world, ran, fault| {
+        if ran.result.is_some() && !ran.says("gcluster stop lab") {
+            checks::is_stopped(world);
+        }
+        world.require(ran.succeeded() || fault.is_some(), || "it failed with no fault".into());
+    });
 }
 
 #[test]

@@ -196,6 +196,8 @@ fn describe(request: &Request) -> (Call, &'static str) {
         Request::Status { .. } => (Call::NodeRead, "status"),
         Request::FindFullDisk => (Call::NodeRead, "find a full disk"),
         Request::ProbeGpus { .. } | Request::ReadActivity | Request::Flush => (Call::NodeRead, "probe"),
+        Request::ReadHistory { .. } => (Call::NodeRead, "read the history"),
+        Request::NoteRemoval { .. } => (Call::NodeRead, "note a removal"),
         Request::Drain { .. } | Request::DrainLost(_) => (Call::NodeRead, "drain"),
         Request::WriteRecord { .. } => (Call::NodeWrite, "write the record"),
         Request::SetLimits { .. } => (Call::NodeWrite, "set limits"),
@@ -233,6 +235,7 @@ fn carry_out(machine: &mut Machine, request: &Request, now: i64) -> Result<Vec<S
         }
         Request::Recall(_) if !machine.is_set_up => return Err("this node has not been set up"),
         Request::Recall(_) => report = facts(),
+        Request::ReadHistory { .. } => report.push("has_events=true".into()),
         Request::FindFullDisk => report.extend(machine.disk_is_full.then(|| "full_disk=/ is full".into())),
         Request::WriteRecord { replaces, .. } if replaces != machine.record_version.to_string() => {
             return Err("the cluster's record has changed");

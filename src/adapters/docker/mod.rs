@@ -57,6 +57,10 @@ impl Backend for DockerBackend {
         &CAPABILITIES
     }
 
+    fn aliases(&self) -> &'static [&'static str] {
+        &["docker"]
+    }
+
     fn is_node_id(&self, word: &str) -> bool {
         word.len() == 12 && word.chars().all(|c| c.is_ascii_hexdigit())
     }

@@ -21,6 +21,10 @@ impl Backend for Ec2Backend {
         &CAPABILITIES
     }
 
+    fn aliases(&self) -> &'static [&'static str] {
+        &["aws", "amazon"]
+    }
+
     fn is_node_id(&self, word: &str) -> bool {
         word.starts_with("i-")
     }

@@ -22,6 +22,10 @@ impl Backend for GcpBackend {
         &CAPABILITIES
     }
 
+    fn aliases(&self) -> &'static [&'static str] {
+        &["gce", "google", "google-cloud"]
+    }
+
     fn is_node_id(&self, word: &str) -> bool {
         word.starts_with("gc-") && word.rsplit('-').nth(1).and_then(names::number).is_some()
     }

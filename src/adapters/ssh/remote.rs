@@ -92,7 +92,8 @@ pub async fn pipe(
             let message = lines.next().unwrap_or(format!("a step on the node ended with status {status}"));
             Err(Error::failed(message).details(lines.take(10)))
         }
-        None => Err(Error::failed("the connection was lost")),
+        None => Err(Error::failed("the connection was lost: the node stopped answering")
+            .hint("`gcluster listclusters -s` shows whether it is still up")),
     }
 }
 

@@ -102,19 +102,19 @@ impl Import {
             self.out.comment(&format!("With all that it had from {parent}."));
         }
         self.out.set("size", size);
-        // A lone node is the master, yet takes the template's own type, image and market.
-        let (own_type, own_image) = if size == 1 { (&master_type, &master_image) } else { (&usual, &image) };
-        let is_spot = if size == 1 { has_spot_master } else { bid.is_some() };
-        self.warn_if_old(own_type);
-        self.out.set("instance_type", own_type.as_str());
+        // A lone master that is like the workers which may be added needs no table of its own.
+        let master_runs_jobs = self.master_runs_jobs(&it)?;
+        let is_like_workers =
+            (&master_type, &master_image, has_spot_master) == (&usual, &image, bid.is_some());
+        let has_table = size > 1 || !is_like_workers || !master_runs_jobs;
+        self.warn_if_old(&usual);
+        self.out.set("instance_type", usual.as_str());
         self.out.warn("StarCluster's images are gone or too old: gcluster needs systemd and cloud-init. Try image = \"deep-learning\"");
-        self.out.set("image", own_image.as_str());
-        self.out.set("market", if is_spot { "spot" } else { "on-demand" });
-        if let Some(Dollars(bid)) = bid.filter(|_| is_spot) {
+        self.out.set("image", image.as_str());
+        self.out.set("market", if bid.is_some() { "spot" } else { "on-demand" });
+        if let Some(Dollars(bid)) = bid {
             self.out.warn("SPOT_BID is now only a ceiling, and an old one may be below every price; `max_price` can be left out");
             self.out.set("max_price", bid);
-        } else if bid.is_some() {
-            self.out.warn(format!("{name} has only a master, which is on-demand without FORCE_SPOT_MASTER, so SPOT_BID is dropped"));
         }
         if has_spot_master {
             self.out.warn(format!(
@@ -132,11 +132,12 @@ impl Import {
             ));
         }
         self.out.set_list("user_data", it.list("userdata_scripts")?.into_iter().map(section::path).collect());
-        let master_runs_jobs = self.write_plugin_list(name, &it)?;
+        self.write_plugin_list(name, &it)?;
         self.out.warn("a cluster now powers off after an idle hour; `idle_timeout = \"off\"` keeps it up as StarCluster did");
 
-        if size > 1 {
+        if has_table {
             self.out.table(&format!("{heading}.master"));
+            self.out.set_some("dedicated", (size == 1).then_some(true));
             self.warn_if_old(&master_type);
             self.out.set("instance_type", master_type);
             self.out.set_some("image", Some(master_image).filter(|its| *its != image));
@@ -163,13 +164,20 @@ impl Import {
     }
 
     fn write_access(&mut self, it: &Section) -> Result<()> {
-        let user = it.parsed::<UserName>("cluster_user", "a lower-case user name other than root")?;
+        let user = it.text("cluster_user")?.map(str::parse::<UserName>).transpose().unwrap_or_else(|_| {
+            let why = "is dropped for sgeadmin: it must be a lower-case name other than root";
+            self.out.warn(it.remark("cluster_user", why));
+            None
+        });
         self.out.set("user", user.map_or("sgeadmin".to_owned(), |user| user.0));
         let shell = it.parsed::<Shell>("cluster_shell", "bash, zsh, csh, ksh or tcsh")?;
         self.out.set_some("shell", shell.map(|it| it.0));
         let keys = self.listed(it, "keyname", "key")?;
         self.out.set_some("key", keys.first().map(|(name, _)| name.as_str()));
         self.out.set_some("zone", it.parsed::<Zone>("availability_zone", "a zone")?.map(|it| it.0));
+        if it.text("subnet_id")?.is_some_and(|id| !id.starts_with("subnet-")) {
+            return Err(it.fault("subnet_id", "is not a subnet's id"));
+        }
         self.out.set_some("subnet", it.text("subnet_id")?);
         self.out.set_some("public_ip", it.flag("public_ips")?);
         Ok(())

@@ -14,7 +14,7 @@ use self::ini::{Ini, Values};
 use self::section::Section;
 use crate::config::source::decode_text;
 use crate::config::{Config, ExtendsChain, plugin};
-use crate::model::{Error, ErrorContext, Region, Result, VolumeId, error, labels, text};
+use crate::model::{Error, ErrorContext, MountPoint, Region, Result, VolumeId, error, labels, text};
 use crate::ports::{Registry, Web, read_small};
 
 /// What a section's heading starts with.
@@ -96,16 +96,24 @@ pub async fn convert(source: &str, web: &dyn Web, providers: &Registry) -> Resul
         import.out.warn("INCLUDE in an included file is not followed, as in StarCluster");
     }
     import.sort(&ini)?;
-    import.write(&ini)?;
+    import.write(&ini, providers)?;
 
-    let config = Config::from_text("the converted config", &import.out.text, providers)?;
-    let loads = config.file.cluster.keys().map(|name| {
-        let chain = ExtendsChain::of(&config, name)?;
-        plugin::load_all(&config, &chain.resolve(&Default::default())?, &|error| chain.at("plugins", error))
-    });
-    error::all(loads)
+    check_loads(&import.out.text, providers)
         .map_err(|error| error.hint("correct that value in the StarCluster config, and run this again"))?;
     Ok(import.out)
+}
+
+fn check_loads(text: &str, providers: &Registry) -> Result<()> {
+    // An excerpt would be of a file that the user never sees.
+    let without_excerpt = |error| Error { details: Vec::new(), ..error };
+    let config = Config::from_text("the converted config", text, providers).map_err(without_excerpt)?;
+    let loads = config.file.cluster.keys().map(|name| {
+        let template = ExtendsChain::of(&config, name).and_then(|it| it.resolve(&Default::default()));
+        let plugins = template.and_then(|template| plugin::load_all(&config, &template, &|error| error));
+        plugins
+            .map_err(|error| without_excerpt(error).detail(format!("in what [cluster {name}] has or lists")))
+    });
+    error::all(loads).map(drop)
 }
 
 #[derive(Default)]
@@ -168,14 +176,14 @@ impl Import {
         }
     }
 
-    fn write(&mut self, ini: &Ini) -> Result<()> {
+    fn write(&mut self, ini: &Ini, providers: &Registry) -> Result<()> {
         match ini.expanded("global", GLOBAL)?.text("default_template")? {
             Some(name) if self.templates.contains(&name.into()) => self.out.set("default_template", name),
             Some(name) => self.out.warn(format!("DEFAULT_TEMPLATE is dropped: there is no [cluster {name}]")),
             None => {}
         }
         self.write_region(&ini.expanded("aws info", ACCOUNT)?)?;
-        self.convert_plugins()?;
+        self.convert_plugins(providers)?;
         for name in self.templates.clone() {
             self.write_template(&name)?;
         }
@@ -224,10 +232,21 @@ impl Import {
         if !self.used.contains(&("vol", name.to_owned())) {
             self.out.warn(format!("no template lists [{}]", section.heading));
         }
-        let folder: String = section.required("mount_path", "a folder's path")?;
+        let mut folder: String = section.required("mount_path", "a folder's path")?;
+        if folder.parse::<MountPoint>().is_err() {
+            let other = format!("/mnt/{}", self.own_name("vol", name));
+            let why = "which the system needs or cannot mount a volume on";
+            let what = format!("is {folder}, {why}; the volume is kept, and is mounted at {other} instead");
+            self.out.warn(section.remark("mount_path", what));
+            folder = other;
+        }
         self.out.set("id", section.required::<VolumeId>("volume_id", "a volume's id")?.0);
         self.out.set("mount", folder.trim_end_matches('/'));
-        self.out.set_some("partition", section.parsed::<u32>("partition", "a whole number")?);
+        let partition = section.parsed::<u32>("partition", "a whole number")?;
+        if partition == Some(0) {
+            self.out.warn(section.remark("partition", "is dropped: partitions count from 1"));
+        }
+        self.out.set_some("partition", partition.filter(|number| *number > 0));
         Ok(())
     }
 

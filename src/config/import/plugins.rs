@@ -4,8 +4,9 @@ use toml::{Table, Value};
 
 use super::section::Section;
 use super::{Import, ini};
-use crate::config::plugin;
+use crate::config::{Config, plugin};
 use crate::model::{Result, text};
+use crate::ports::Registry;
 
 const QUEUE: &str = "sge";
 
@@ -118,13 +119,24 @@ impl Converted {
         }
         Ok(Self { built_in: Some(built_in), ..it })
     }
+
+    fn check_options(&self, providers: &Registry) -> Result<()> {
+        let Some(built_in) = self.built_in else { return Ok(()) };
+        let mut config = Config::from_text("", "", providers)?;
+        config.file.plugin.insert(built_in.to_owned(), self.options.clone());
+        plugin::Settings::of(&config, built_in).load().map(drop)
+    }
 }
 
 impl Import {
-    pub(super) fn convert_plugins(&mut self) -> Result<()> {
+    pub(super) fn convert_plugins(&mut self, providers: &Registry) -> Result<()> {
         let built_ins = plugin::built_in_names();
         for ((_, name), section) in self.sections.iter().filter(|((kind, _), _)| *kind == "plugin") {
             let mut converted = Converted::of(section, &self.region)?;
+            if let Err(refusal) = converted.check_options(providers) {
+                let why = section.remark("setup_class", format!("is dropped: {}", refusal.message));
+                converted = Converted { warnings: vec![why], ..Converted::default() };
+            }
             converted.name = self.own_name("plugin", name);
             if built_ins.contains(&converted.name) && converted.built_in != Some(&converted.name) {
                 converted.name.insert_str(0, "my-");
@@ -134,8 +146,12 @@ impl Import {
         Ok(())
     }
 
-    /// Returns whether the master runs jobs.
-    pub(super) fn write_plugin_list(&mut self, template: &str, it: &Section) -> Result<bool> {
+    pub(super) fn master_runs_jobs(&mut self, template: &Section) -> Result<bool> {
+        let listed = self.listed(template, "plugins", "plugin")?;
+        Ok(!listed.iter().any(|(name, _)| self.plugins[name].keeps_master_free))
+    }
+
+    pub(super) fn write_plugin_list(&mut self, template: &str, it: &Section) -> Result<()> {
         let listed = self.listed(it, "plugins", "plugin")?;
         let listed: Vec<&Converted> =
             listed.iter().map(|(name, _)| &self.plugins[name]).filter(|it| it.built_in.is_some()).collect();
@@ -151,7 +167,7 @@ impl Import {
         }
         self.out.set_list("plugins", names);
         self.needs_plain_queue |= is_implied && has_options;
-        Ok(!listed.iter().any(|it| it.keeps_master_free))
+        Ok(())
     }
 
     pub(super) fn write_plugin(&mut self, name: &str) {

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use super::ini::{Value, Values};
+use crate::model::spelling::parse_flag;
 use crate::model::{Error, Result};
 
 #[derive(Clone, Default)]
@@ -14,8 +15,12 @@ pub struct Section {
 
 impl Section {
     pub fn fault(&self, key: &str, what: impl std::fmt::Display) -> Error {
+        Error::usage(self.remark(key, what))
+    }
+
+    pub fn remark(&self, key: &str, what: impl std::fmt::Display) -> String {
         let origin = self.values.get(key).map(|value| format!(", on {},", value.origin)).unwrap_or_default();
-        Error::usage(format!("{} in [{}]{origin} {what}", key.to_uppercase(), self.heading))
+        format!("{} in [{}]{origin} {what}", key.to_uppercase(), self.heading)
     }
 
     fn runs_on(&self, key: &str) -> Error {
@@ -42,11 +47,7 @@ impl Section {
     }
 
     pub fn flag(&self, key: &str) -> Result<Option<bool>> {
-        let read = |text: &str| match text.to_lowercase().as_str() {
-            "1" | "y" | "yes" | "t" | "true" | "on" => Ok(true),
-            "0" | "n" | "no" | "f" | "false" | "off" => Ok(false),
-            _ => Err(self.fault(key, "is neither true nor false")),
-        };
+        let read = |text| parse_flag(text).map_err(|_| self.fault(key, "is neither true nor false"));
         self.text(key)?.map(read).transpose()
     }
 

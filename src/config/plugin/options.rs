@@ -12,6 +12,7 @@ use toml::Value;
 use crate::config::Config;
 use crate::config::source::decode_text;
 use crate::model::Result;
+use crate::model::spelling::parse_flag;
 use crate::ports::read_small;
 
 /// Linux refuses to start a program with a variable of 128 KB.
@@ -78,6 +79,10 @@ impl OptionSpec {
             (OptionKind::Integer, Value::Integer(_)) | (OptionKind::Boolean, Value::Boolean(_)) => {
                 self.checked(&value.to_string())?.to_owned()
             }
+            (OptionKind::Integer, Value::String(text)) if text.trim().parse::<i64>().is_ok() => {
+                self.checked(text.trim())?.to_owned()
+            }
+            (OptionKind::Boolean, Value::String(text)) if let Ok(flag) = parse_flag(text) => flag.to_string(),
             (OptionKind::List, Value::Array(items)) => {
                 items.iter().map(|item| self.list_item(item)).collect::<Result<Vec<_>, _>>()?.join("\n")
             }
@@ -93,8 +98,8 @@ impl OptionSpec {
                 return self.files(table, config).map(Setting::Files);
             }
             (OptionKind::String, _) => return Err("must be text, in quotes".into()),
-            (OptionKind::Integer, _) => return Err("must be a whole number, without quotes".into()),
-            (OptionKind::Boolean, _) => return Err("must be true or false, without quotes".into()),
+            (OptionKind::Integer, _) => return Err("must be a whole number".into()),
+            (OptionKind::Boolean, _) => return Err("must be true or false".into()),
             (OptionKind::List, _) => return Err("must be a list of strings".into()),
             (OptionKind::Table | OptionKind::Files, _) => {
                 return Err("must be a table, such as { name = \"value\" }".into());

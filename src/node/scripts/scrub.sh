@@ -36,7 +36,7 @@ unmount_shares() {
 
 forget_jobs
 # Each plugin enables its own again when it is configured.
-for service in gcluster-notice munge slurmd slurmctld slurmdbd $(cat $state/services 2>/dev/null); do
+for service in gcluster-{notice,events} munge slurmd slurmctld slurmdbd $(cat $state/services 2>/dev/null); do
     systemctl disable --quiet --now "$service" 2>/dev/null || true
 done
 unmount_shares
@@ -52,8 +52,8 @@ done </etc/passwd
 for path in /etc/gcluster/*; do [[ $path == */path.d ]] || destroy "$path"; done
 destroy /etc/ssh/{gcluster,ssh_host_*,ssh_config.d/00-gcluster.conf} /etc/exports.d/gcluster.exports /etc/sudoers.d/gcluster-user* \
     /etc/munge/munge.key /etc/slurm/slurm.conf /var/lib/slurm/*/* /var/lib/gridengine/default/common/accounting \
-    /etc/systemd/system/gcluster-{heal,notice}.service /usr/local/lib/gcluster/gcluster{,.stamp} \
-    $state/{guard,hooks,inputs,user-data,services} /var/lib/cloud/{data,instance,instances,sem} /var/lib/dbus/machine-id \
+    /etc/systemd/system/gcluster-{heal,notice,events}.service /usr/local/lib/gcluster/gcluster{,.stamp} \
+    $state/{guard,events,hooks,inputs,user-data,services} /var/lib/cloud/{data,instance,instances,sem} /var/lib/dbus/machine-id \
     /var/lib/systemd/random-seed /var/log/journal/* /var/log/*.gz /{tmp,var/tmp,scratch}/{*,.[!.]*}
 mapfile -t addressed < <(grep -rls --include '*.checksum' :// /var/cache/gcluster)
 destroy "${addressed[@]}"

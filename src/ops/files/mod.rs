@@ -11,6 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
+pub(super) use self::get::get as fetch;
 use self::put::Upload;
 pub use self::sync::Sync;
 use crate::model::{Error, Result};

@@ -18,7 +18,7 @@ use crate::ports::Remote;
 const LIST_FOLDER: &str = include_str!("scripts/list-folder.sh");
 
 pub struct Sync {
-    source: PathBuf,
+    pub source: PathBuf,
     /// On the node.
     pub target: OsString,
     ignored: Ignored,
@@ -30,7 +30,24 @@ fn list(paths: impl Iterator<Item = impl AsRef<Path>>) -> Vec<u8> {
     paths.flat_map(|path| [b"./", path.as_ref().as_os_str().as_bytes(), b"\0"].concat()).collect()
 }
 
+fn cannot_run(program: &str, cause: &std::io::Error) -> Error {
+    match cause.kind() {
+        ErrorKind::NotFound => Error::failed(format!("there is no `{program}` on your PATH"))
+            .hint("install it, or use `gcluster put`"),
+        _ => Error::failed(format!("cannot run {program}: {cause}")),
+    }
+}
+
 impl Sync {
+    /// For a command that would otherwise find out only after it has launched a cluster.
+    pub async fn check_programs() -> Result<()> {
+        for (program, flag) in [("rsync", "--version"), ("ssh", "-V")] {
+            let output = tokio::process::Command::new(program).arg(flag).output().await;
+            output.map_err(|cause| cannot_run(program, &cause))?;
+        }
+        Ok(())
+    }
+
     /// The target is by default a folder of the same name in the home.
     pub fn new(source: &Path, target: Option<&OsStr>) -> Result<Self> {
         let error = Error::usage(format!("{} is not a folder", source.display()));
@@ -84,10 +101,12 @@ impl Sync {
     pub async fn send(&self, UserSession { access, node, remote }: &UserSession) -> Result<usize> {
         let login = NodeChoice { node: &node.id, user: Some(node.label(labels::LOGIN_USER)) };
         let (cx, ssh) = (&access.cx, openssh::command(access, login, &[])?);
-        let install =
-            format!("command -v rsync || {{ source {}; gcluster_install rsync; }} 2>&1", paths::LIBRARY);
-        let installed = remote.as_root().ask(&install, &[""], b"").await;
-        installed.map_err(|error| error.hint("the node lacks rsync, and cannot install it"))?;
+        let install = format!(
+            "command -v rsync || (source {}; gcluster_install rsync) 2>&1 | tail -n 1 >/run/gcluster/rsync ||
+            refuse 'the node lacks rsync, and cannot install it' \"$(</run/gcluster/rsync)\"",
+            paths::LIBRARY
+        );
+        remote.as_root().ask(&install, &[""], b"").await?;
         remote.ask(LIST_FOLDER, &[&self.target], b"").await?;
 
         let state = cx.state_of(&access.cluster)?;
@@ -104,12 +123,7 @@ impl Sync {
             .env("GCLUSTER_REMOTE", line)
             .env("GCLUSTER_MARK", &mark);
         rsync.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        let mut rsync = rsync.spawn().map_err(|cause| match cause.kind() {
-            ErrorKind::NotFound => {
-                Error::failed("there is no `rsync` on your PATH").hint("install it, or use `gcluster put`")
-            }
-            _ => Error::failed(format!("cannot run rsync: {cause}")),
-        })?;
+        let mut rsync = rsync.spawn().map_err(|cause| cannot_run("rsync", &cause))?;
 
         let waiting = cx.events.waiting();
         waiting.set(&format!("Sending the changes in {}", self.source.display()));
@@ -120,7 +134,11 @@ impl Sync {
         if !matches!(output.status.code(), Some(0 | 24)) {
             let said = String::from_utf8_lossy(&output.stderr);
             let said = said.rsplit(&mark).next().unwrap_or_default().trim().lines().take(10);
-            return Err(Error::failed("rsync failed").details(said.map(str::to_owned)));
+            let is_silent =
+                said.clone().any(|line| line.ends_with("not responding.") || line.contains("timed out"));
+            let message =
+                if is_silent { format!("{} stopped answering", node.name()) } else { "rsync failed".into() };
+            return Err(Error::failed(message).details(said.map(str::to_owned)));
         }
         let sent = output.stdout.split(|byte| *byte == b'\n').filter(|line| line.starts_with(b"<f")).count();
         let target = self.target.to_string_lossy();

@@ -79,6 +79,7 @@ impl<'a> Builder<'a> {
             volumes: Vec::new(),
             buckets: Vec::new(),
             heal: false,
+            notify: Vec::new(),
             min_nodes: None,
             max_nodes: None,
             group: Vec::new(),

@@ -36,6 +36,7 @@ pub async fn copy(env: &Env, source: &str, node: Option<&str>, wanted: Image) ->
         let spec = NodeSpec {
             instance_type: Vec::new(),
             gpus: None,
+            cpus: None,
             image: ImageName(copy.id),
             market: MarketChoice::OnDemand,
             max_price: None,

@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStrExt;
 use std::str::FromStr;
 
+use super::container::{ContainerImage, launcher_words};
+use super::environment::Environment;
 use crate::model::{Error, Result, shell};
 
 const MOST_TASKS: u64 = 100_000;
@@ -59,11 +61,25 @@ impl FromStr for Array {
     }
 }
 
-pub struct Job {
-    pub command: Vec<OsString>,
-    pub nodes: u32,
+/// What a job has from the cluster that it is submitted to.
+pub struct Placement<'a> {
     /// For each node.
     pub gpus: u32,
+    /// The nodes that have another model of GPU than was asked for.
+    pub excluded: Vec<String>,
+    pub volumes: Vec<String>,
+    pub environment: &'a Environment,
+    /// On the master. Empty without secrets.
+    pub secrets_file: String,
+    /// Tells this submission from others.
+    pub id: &'a str,
+}
+
+pub struct Job {
+    pub command: Vec<OsString>,
+    pub setup: Option<OsString>,
+    pub image: Option<ContainerImage>,
+    pub nodes: u32,
     pub cpus: Option<u32>,
     pub array: Option<Array>,
     pub sweeps: Vec<Sweep>,
@@ -82,6 +98,12 @@ impl Job {
                 .hint("sweep fewer values"));
         }
         Ok(())
+    }
+
+    /// All that the job's name and script are made of.
+    pub fn words(&self) -> impl Iterator<Item = &OsStr> {
+        let values = self.sweeps.iter().flat_map(|sweep| &sweep.values).map(OsStr::new);
+        self.command.iter().chain(&self.setup).map(OsString::as_os_str).chain(values)
     }
 
     /// 1 without a sweep.
@@ -116,23 +138,24 @@ impl Job {
         ["mpirun", "mpiexec", "srun"].contains(&first.split(' ').next().unwrap_or_default())
     }
 
-    pub fn sbatch_flags(&self) -> Vec<String> {
+    pub fn sbatch_flags(&self, &Placement { gpus, ref excluded, .. }: &Placement) -> Vec<String> {
         let words: Vec<_> = self.command.iter().map(|word| word.to_string_lossy()).collect();
         let name = words.join(" ").replace(|c: char| c.is_control() || c == '|', " ");
-        let tasks = if self.is_launcher() { self.gpus.max(1) } else { 1 };
+        let tasks = if self.is_launcher() { gpus.max(1) } else { 1 };
         let swept = (!self.sweeps.is_empty()).then(|| format!("1-{}", self.sweep_size()));
         let flags = [
             Some(format!("--job-name={name:.60}")),
             Some(format!("--nodes={}", self.nodes)),
             Some(format!("--ntasks-per-node={tasks}")),
-            (self.gpus > 0).then(|| format!("--gres=gpu:{}", self.gpus)),
+            (gpus > 0).then(|| format!("--gres=gpu:{gpus}")),
+            (!excluded.is_empty()).then(|| format!("--exclude={}", excluded.join(","))),
             self.cpus.map(|cpus| format!("--cpus-per-task={}", cpus.div_ceil(tasks))),
             self.array.clone().map(|array| array.0).or(swept).map(|tasks| format!("--array={tasks}")),
         ];
         flags.into_iter().flatten().collect()
     }
 
-    pub fn script(&self) -> String {
+    pub fn script(&self, placement: &Placement) -> String {
         let mut lines = vec!["#!/bin/bash".to_owned(), "variables=() values=() label=".to_owned()];
         let mut names: Vec<&str> = Vec::new();
         for (sweep, period) in self.with_periods() {
@@ -148,19 +171,61 @@ impl Job {
             lines.push(format!("values=(\"{number}\") variables=(\"{TASK}={number}\")"));
             names.push(TASK);
         }
-        let command = match &self.command[..] {
-            // A line for the shell refers to the variable, so that a value is never read as code.
-            [line] => {
-                let variable = |index: usize| shell::quote(format!("\"${{{}}}\"", names[index]));
-                format!("bash -c {}", fill(line, &names, variable))
-            }
-            words => {
-                let value = |index| format!("\"${{values[{index}]}}\"");
-                Vec::from_iter(words.iter().map(|word| fill(word, &names, value))).join(" ")
-            }
-        };
-        lines.push(format!("command=({command}) is_launcher={}", self.is_launcher()));
+        lines.push(format!("make_command() {{ command=({}); }}", self.command_words(&names)));
+        lines.push(format!("is_launcher={}", self.is_launcher()));
+        lines.extend(self.settings(placement));
         lines.join("\n") + "\n" + include_str!("scripts/job.sh")
+    }
+
+    /// For bash, once it knows the task's values and the words that enter the container.
+    fn command_words(&self, names: &[&str]) -> String {
+        const CONTAINER: &str = r#""${container[@]}""#;
+        let is_split = self.is_launcher() && self.image.is_some();
+        let outside = |words: &[&str]| if is_split { launcher_words(words) } else { 0 };
+        let [line] = &self.command[..] else {
+            let value = |index| format!("\"${{values[{index}]}}\"");
+            let mut words = Vec::from_iter(self.command.iter().map(|word| fill(word, names, value)));
+            let typed = Vec::from_iter(self.command.iter().map(|word| word.to_str().unwrap_or_default()));
+            words.insert(outside(&typed), CONTAINER.into());
+            return words.join(" ");
+        };
+        // A line for the shell refers to the variable, so that a value is never read as code.
+        let variable = |index: usize| shell::quote(format!("\"${{{}}}\"", names[index]));
+        let Some(text) = line.to_str().filter(|_| is_split) else {
+            return format!(r#"{CONTAINER} "${{shell[@]}}" {}"#, fill(line, names, variable));
+        };
+        let words = Vec::from_iter(text.split_whitespace());
+        let program =
+            words[..outside(&words)].iter().fold(text, |rest, word| &rest.trim_start()[word.len()..]);
+        let line = format!("{} \"$@\"{program}", &text[..text.len() - program.len()]);
+        format!("/bin/bash -c {} bash {CONTAINER}", fill(line.as_ref(), names, variable))
+    }
+
+    fn settings(&self, Placement { environment, volumes, secrets_file, id, .. }: &Placement) -> Vec<String> {
+        // Hiding a shorter value would garble the output, and give the value away too.
+        const SHORTEST_MASKED: usize = 4;
+        fn list(items: impl Iterator<Item = impl AsRef<OsStr>>) -> String {
+            format!("({})", Vec::from_iter(items.map(shell::quote)).join(" "))
+        }
+        let pairs = environment.variables.0.iter().map(|(name, value)| format!("{name}={value}"));
+        let masked = environment.secrets.iter().filter(|(_, value)| value.len() >= SHORTEST_MASKED);
+        let shell: &[&str] = match self.image {
+            Some(_) => &["sh", "-c", r#"command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0""#],
+            None => &["/bin/bash", "-c"],
+        };
+        let settings = [
+            ("gcluster_environment", list(pairs)),
+            ("secrets_file", shell::quote(secrets_file)),
+            ("masked", list(masked.map(|(name, _)| &name.0))),
+            ("mask", shell::quote(include_str!("scripts/mask.pl"))),
+            ("setup", shell::quote(self.setup.as_deref().unwrap_or_default())),
+            ("set_up_job", shell::quote(include_str!("scripts/set-up-job.sh"))),
+            ("submission", shell::quote(id)),
+            ("image", shell::quote(self.image.as_ref().map(ContainerImage::file).unwrap_or_default())),
+            ("volumes", list(volumes.iter())),
+            ("shell", list(shell.iter())),
+        ];
+        settings.iter().map(|(name, value)| format!("{name}={value}")).collect()
     }
 }
 

@@ -1,80 +1,48 @@
-//! Slurm's queue on the master: submitting, listing, following and cancelling.
+//! Slurm's queue on the master: submitting, following and cancelling.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
-use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
-use super::job::Job;
-use crate::model::{Error, ErrorContext, Kind, Lines, Result};
+use super::environment::to_input;
+use super::job::{Job, Placement};
+use crate::model::{Error, ErrorContext, Kind, Lines, Result, job_exit_code, job_state};
 use crate::ops::files::BUFFER;
 use crate::ports::{Events, Remote, Stream};
-
-/// Such as `12`, or `12_3` for one task of an array.
-pub fn is_job_id(text: &str) -> bool {
-    text.splitn(2, '_').all(|part| part.parse::<u32>().is_ok() && !part.starts_with('+'))
-}
-
-#[derive(Serialize)]
-pub struct Listed {
-    pub id: String,
-    pub name: String,
-    /// Slurm's, in lower case.
-    pub state: String,
-    pub exit_code: Option<u8>,
-    pub elapsed: String,
-    pub nodes: String,
-    /// Why it waits.
-    pub reason: Option<String>,
-}
-
-/// As a shell would give it, from Slurm's state and its `status:signal`.
-fn exit_code(state: &str, code: &str) -> Option<u8> {
-    let (status, signal) = code.split_once(':')?;
-    Some(match (status.parse().ok()?, signal.parse::<u8>().ok()?) {
-        (0, 0) => u8::from(state != "COMPLETED"),
-        (0, signal) => signal.saturating_add(128),
-        (status, _) => status,
-    })
-}
-
-/// From such as `CANCELLED by 2000`.
-fn plain_state(state: &str) -> String {
-    state.split(' ').next().unwrap_or_default().to_lowercase()
-}
 
 pub struct Queue(pub Remote);
 
 impl Queue {
-    pub async fn submit(&self, job: &Job, folder: &OsStr) -> Result<String> {
-        let arguments: Vec<OsString> =
-            [folder.to_owned()].into_iter().chain(job.sbatch_flags().into_iter().map(Into::into)).collect();
-        let reply =
-            self.0.ask(include_str!("scripts/submit.sh"), &arguments, job.script().as_bytes()).await?;
-        Ok(String::from_utf8_lossy(&reply).trim().split(';').next().unwrap_or_default().to_owned())
+    pub async fn submit(&self, job: &Job, placement: &Placement<'_>, folder: &OsStr) -> Result<String> {
+        let (Placement { environment, secrets_file, .. }, user) = (placement, &self.0.user);
+        if !environment.secrets.is_empty() {
+            // An empty one ends them, so that a job can tell that it has them all.
+            let mut input = to_input(environment.secrets.iter().map(|(name, value)| (name, &**value)));
+            input.push(0);
+            self.0
+                .as_root()
+                .ask(include_str!("scripts/store-secrets.sh"), &[user, secrets_file], &input)
+                .await?;
+        }
+        let flags = [secrets_file.clone()].into_iter().chain(job.sbatch_flags(placement)).map(OsString::from);
+        let arguments = Vec::from_iter([folder.to_owned()].into_iter().chain(flags));
+        let reply = self
+            .0
+            .ask(include_str!("scripts/submit.sh"), &arguments, job.script(placement).as_bytes())
+            .await?;
+        Ok(String::from_utf8_lossy(&reply).trim().to_owned())
     }
 
-    /// Oldest first.
-    pub async fn list(&self) -> Result<Vec<Listed>> {
-        let reply = self.0.ask(include_str!("scripts/list-jobs.sh"), &[""], b"").await?;
-        let mut jobs = BTreeMap::new();
-        for line in String::from_utf8_lossy(&reply).lines() {
-            let fields = Vec::from_iter(line.splitn(7, '|'));
-            let [id, state, code, elapsed, nodes, reason, name] = fields[..] else { continue };
-            let order: Vec<u64> = id.split('_').map(|part| part.parse().unwrap_or(u64::MAX)).collect();
-            let job = Listed {
-                id: id.to_owned(),
-                name: name.to_owned(),
-                state: plain_state(state),
-                exit_code: exit_code(state, code),
-                elapsed: elapsed.to_owned(),
-                nodes: nodes.replace("None assigned", ""),
-                reason: (state == "PENDING").then(|| reason.to_owned()),
-            };
-            jobs.insert((order, job.id.clone()), job);
-        }
-        Ok(jobs.into_values().collect())
+    pub async fn is_empty(&self) -> Result<bool> {
+        Ok(self.0.ask("squeue --noheader --all --format %i", &[""], b"").await?.is_empty())
+    }
+
+    /// Whether anyone has submitted any but this one, and gcluster's own checks.
+    pub async fn has_had_other_jobs(&self, id: &str) -> Result<bool> {
+        let script = r#"{ sacct --noheader --allocations --allusers --parsable2 --starttime 1970-01-02 --format jobid,jobname
+            squeue --noheader --all --states all --format '%i|%j'; } | awk -F'[_|]' -v id="$1" '$1 != id && $2 != "gcluster-check"'"#;
+        Ok(!self.0.ask(script, &[id], b"").await?.is_empty())
     }
 
     /// With no ids, all of the user's. Returns those that it cancelled.
@@ -83,8 +51,8 @@ impl Queue {
         Ok(String::from_utf8_lossy(&reply).lines().map(str::to_owned).collect())
     }
 
-    /// Prints a job's output, or the latest job's. If it `follows`, it ends with the job, and as the job did.
-    pub async fn show_log(&self, id: Option<&str>, follows: bool) -> Result<()> {
+    /// Prints a job's output, or the latest job's. If it `follows`, it ends with the job, and the inner result is the job's.
+    pub async fn show_log(&self, id: Option<&str>, follows: bool) -> Result<Result<()>> {
         let arguments = [id.unwrap_or_default(), if follows { "true" } else { "false" }];
         let (stream, parts) = tokio::io::duplex(BUFFER);
         let script = self.0.pipe(include_str!("scripts/follow.sh"), &arguments, tokio::io::empty(), stream);
@@ -95,9 +63,9 @@ impl Queue {
                 let message = format!("nothing reads the output of job {} any more", log.id);
                 Err(Error::new(Kind::Job(141), message).hint(log.goes_on()))
             }
-            (_, Ok(false)) => Ok(()),
-            (Ok(_), Ok(true)) if follows => log.verdict(),
-            (Ok(_), read) => read.map(drop),
+            (_, Ok(false)) => Ok(Ok(())),
+            (Ok(_), Ok(true)) if follows => Ok(log.verdict()),
+            (Ok(_), read) => read.map(|_| Ok(())),
             (Err(error), _) if log.id.is_empty() || !follows => Err(error),
             (Err(error), _) => Err(error.hint(log.goes_on())),
         }
@@ -124,6 +92,9 @@ impl Log {
                 ("queue", state) if state != last_state => {
                     last_state = state.to_owned();
                     if let Some(reason) = state.strip_prefix("PENDING ").filter(|reason| *reason != "None") {
+                        // `run` sets no time to begin at, but a requeue does.
+                        let reason = reason
+                            .replace("BeginTime", "it was requeued, and starts again once it has its nodes");
                         events.status(format!("Job {} waits: {reason}", self.id));
                     }
                 }
@@ -139,8 +110,8 @@ impl Log {
                 }
                 ("end", end) => {
                     if let [id, state, code] = end.split('|').collect::<Vec<_>>()[..] {
-                        let code = exit_code(state, code).unwrap_or(1);
-                        self.ends.push((id.to_owned(), plain_state(state), code));
+                        let code = job_exit_code(state, code).unwrap_or(1);
+                        self.ends.push((id.to_owned(), job_state(state), code));
                     }
                 }
                 _ => {}

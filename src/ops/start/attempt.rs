@@ -126,7 +126,7 @@ impl Attempt<'_> {
         }
         let lock = (!options.dry_run).then(|| state.lock()).transpose()?;
 
-        let look = async { tokio::try_join!(self.list_once_stopped(&**provider), provider.owner()) };
+        let look = async { tokio::try_join!(list_once_stopped(env, &**provider, name), provider.owner()) };
         // A cluster that this machine has no record of is most likely new.
         let new = self.wanted.filter(|_| location.provider.is_remote && recorded.is_none());
         let (seen, prefetched) = match new {
@@ -173,23 +173,6 @@ impl Attempt<'_> {
         Ok((txn, proposal, Cluster::group(location, others.into_iter().filter(Node::is_alive).collect())))
     }
 
-    /// All clusters' nodes, once none of this one's is stopping: such a node cannot be started.
-    async fn list_once_stopped(&self, provider: &dyn Provider) -> Result<Vec<Node>> {
-        let (deadline, mut waiting) = (Instant::now() + Teardown::DEADLINE, None);
-        loop {
-            let nodes = provider.list(None).await?;
-            let is_stopping = |node: &&Node| node.cluster() == self.name && node.state == NodeState::Stopping;
-            let Some(node) = nodes.iter().find(is_stopping) else { return Ok(nodes) };
-            if Instant::now() > deadline {
-                return Err(Error::failed(format!("{} of {} is still stopping", node.name(), self.name))
-                    .hint("run this again later"));
-            }
-            let waiting = waiting.get_or_insert_with(|| self.env.events.waiting());
-            waiting.set(&format!("Waiting for {} to finish stopping", node.name()));
-            sleep(provider.capabilities().poll_interval).await;
-        }
-    }
-
     /// Someone who forgets `--local` or `--region` while repairing a cluster must not get a second one.
     async fn refuse_namesake(&self, location: &Location) -> Result<()> {
         let (env, name) = (self.env, self.name);
@@ -232,5 +215,22 @@ impl Attempt<'_> {
             reasons.extend(near.map(|(kind, it)| format!("{name} is one typo away from the {kind} {it}.")));
         }
         reasons
+    }
+}
+
+/// All clusters' nodes, once none of this one's is stopping: such a node cannot be started.
+pub(super) async fn list_once_stopped(env: &Env, provider: &dyn Provider, name: &str) -> Result<Vec<Node>> {
+    let (deadline, mut waiting) = (Instant::now() + Teardown::DEADLINE, None);
+    loop {
+        let nodes = provider.list(None).await?;
+        let is_stopping = |node: &&Node| node.cluster() == name && node.state == NodeState::Stopping;
+        let Some(node) = nodes.iter().find(is_stopping) else { return Ok(nodes) };
+        if Instant::now() > deadline {
+            return Err(Error::failed(format!("{} of {} is still stopping", node.name(), name))
+                .hint("run this again later"));
+        }
+        let waiting = waiting.get_or_insert_with(|| env.events.waiting());
+        waiting.set(&format!("Waiting for {} to finish stopping", node.name()));
+        sleep(provider.capabilities().poll_interval).await;
     }
 }

@@ -1,13 +1,16 @@
 //! `start`: what is wanted, and in which locations to try.
 
 mod attempt;
+mod boot;
 mod resume;
+mod update;
 
 use std::path::{Path, PathBuf};
 
 use futures::future::try_join_all;
 
 pub use self::attempt::{Attempt, Caller, Options, Started};
+pub use self::boot::{boot_master, master_only};
 use crate::config::file::Layer;
 use crate::config::source::decode_text;
 use crate::config::{ExtendsChain, plugin};
@@ -22,6 +25,10 @@ pub struct StartRequest {
     pub template: Option<String>,
     /// Instead of the template's values.
     pub layer: Layer,
+    /// Those that a flag has given options, or that a job needs. The cluster gets them, and keeps them.
+    pub plugins: Vec<String>,
+    /// The smallest types will do, unless the template names some.
+    pub without_gpus: bool,
     /// Adds or leaves out the sge plugin.
     pub queue: Option<bool>,
     pub description: Option<String>,
@@ -82,7 +89,11 @@ fn may_exist(env: &Env, name: &str, error: Error) -> Error {
     })
 }
 
-fn template_name<'a>(env: &'a Env, request: &'a StartRequest, known: Option<&Cluster>) -> Result<&'a str> {
+pub(super) fn template_name<'a>(
+    env: &'a Env,
+    request: &'a StartRequest,
+    known: Option<&Cluster>,
+) -> Result<&'a str> {
     let config = &env.config;
     let mut templates = config.file.cluster.keys().map(String::as_str);
     let its_own = known.and_then(|cluster| templates.find(|name| cluster.is_from_template(name)));
@@ -96,13 +107,17 @@ fn wanted(env: &Env, request: &StartRequest, template_name: &str) -> Result<Reco
     let (config, chain) = (&env.config, ExtendsChain::of(&env.config, template_name)?);
     let name = request.name.as_deref().unwrap_or(template_name);
     names::check_cluster(name)?;
-    let Layer { provider, region, .. } = env.layer();
-    let mut template = chain.resolve(&Layer { provider, region, ..request.layer.clone() })?;
+    let mut template = chain.resolve(&env.layer().extend(request.layer.clone()))?;
     request.options.limits.apply(&mut template);
+    if request.without_gpus {
+        (template.workers.gpus, template.master.spec.gpus) = (None, None);
+    }
     template.plugins.retain(|name| name != QUEUE || request.queue != Some(false));
     if request.queue == Some(true) && !template.plugins.iter().any(|name| name == QUEUE) {
         template.plugins.push(QUEUE.to_owned());
     }
+    let added = Vec::from_iter(request.plugins.iter().filter(|it| !template.plugins.contains(it)).cloned());
+    template.plugins.extend(added);
     if let Some(text) = &request.description {
         template.tags.0.insert("Description".into(), text.clone());
         template.tags = Tags::try_from(template.tags.0).map_err(Error::usage)?;
@@ -111,11 +126,22 @@ fn wanted(env: &Env, request: &StartRequest, template_name: &str) -> Result<Reco
         Some(path) => KeySource::File(std::path::absolute(path).context("cannot find the key")?),
         None => config.key_of(&template)?,
     };
-    let plugins = plugin::load_all(config, &template, &|error| chain.at("plugins", error))?;
+    let at_list = |error| if request.layer.plugins.is_some() { error } else { chain.at("plugins", error) };
+    let plugins = plugin::load_all(config, &template, &at_list)?;
+    let has_master = request.layer.master.as_ref().is_some_and(|it| !it.keys().is_empty());
+    let keys =
+        request.layer.keys().into_iter().filter(|key| *key != "master" || has_master).map(String::from);
+    let keys = keys.chain(request.without_gpus.then(|| "gpus".into()));
+    let flag_keys = keys.chain(request.plugins.iter().map(|name| format!("plugin.{name}"))).collect();
     let scripts = template.user_data.iter().chain(&request.user_data);
     let user_data = scripts.map(|path| read_script(path)).collect::<Result<_>>()?;
     let location = config.providers.location_of(&template)?;
-    Ok(Record { plugins, user_data, ..env.new_record(name, &location, template_name, template, key) })
+    Ok(Record {
+        plugins,
+        user_data,
+        flag_keys,
+        ..env.new_record(name, &location, template_name, template, key)
+    })
 }
 
 fn read_script(path: &Path) -> Result<String> {

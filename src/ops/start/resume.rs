@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Attempt;
 use crate::engine::{ClusterAccess, ClusterTxn, Dialer, MasterSession, start_master};
-use crate::model::{Error, Login, Node, NodeState, Plugin, Proxy, Record, Result};
+use crate::model::{Error, Login, Node, NodeState, Proxy, Record, Result};
 use crate::ops::Found;
 use crate::ports::Guard;
 
@@ -23,7 +23,7 @@ impl Attempt<'_> {
         begun: Option<Record>,
         listed: Vec<Node>,
     ) -> Result<ClusterTxn> {
-        let record = begun.map(|begun| self.update(begun)).or(self.wanted.cloned());
+        let record = begun.map(|begun| self.update(begun)).transpose()?.or(self.wanted.cloned());
         let record = record.ok_or_else(|| Error::failed(format!("{} has no node left", self.name)))?;
         let (cx, Found { cluster, provider, .. }) = (self.env.cx.clone(), found);
         let login = Login {
@@ -52,8 +52,9 @@ impl Attempt<'_> {
         let access = self.env.access(found, self.wanted.map(|wanted| wanted.key.clone()), true).await?;
         let (dialer, events, mut session) = (self.dialer(&access, recalled.as_ref()), &self.env.events, None);
         if let Some(master) = cluster.master().filter(|master| master.was_ready() && !self.options.dry_run) {
-            let follows_config =
-                |it: &&Record| self.env.config.path.is_some() && cluster.is_from_template(&it.template_name);
+            let follows_config = |it: &&Record| {
+                cluster.is_from_template(&it.template_name) && self.follows("ssh_from", recalled.as_ref())
+            };
             access.allow_ssh(self.wanted.filter(follows_config).map(|it| &it.template.ssh_from[..])).await;
             if master.state == NodeState::Stopped {
                 start_master(&access, master, dialer.deadline).await?;
@@ -71,7 +72,7 @@ impl Attempt<'_> {
         }
         let is_known = recalled.is_some();
         let mut record = match (recalled, self.wanted) {
-            (Some(record), _) => self.update(record),
+            (Some(record), _) => self.update(record)?,
             (None, Some(wanted)) if !cluster.alive().any(Node::was_ready) || self.options.dry_run => {
                 wanted.clone()
             }
@@ -90,64 +91,5 @@ impl Attempt<'_> {
         let guard_report = session.as_ref().map(|it| it.guard_report.clone()).unwrap_or_default();
         record.update_ledger(&listed, &guard_report, provider.now());
         ClusterTxn::new(access, lock, record, session, listed)
-    }
-
-    /// A cluster keeps the machines and limits that it has. Its plugins, and SSH access, follow the
-    /// config, so that a fault in those can be mended.
-    fn update(&self, mut record: Record) -> Record {
-        self.options.limits.apply(&mut record.template);
-        let Some(wanted) = self.wanted else { return record };
-        let (name, events, template) = (self.name, &self.env.events, &mut record.template);
-        template.region.clone_from(&wanted.template.region);
-        if wanted.template_name != record.template_name {
-            let own = &record.template_name;
-            events.status(format!("{name} was started from the template {own}, and keeps its settings."));
-            return record;
-        }
-        if self.env.config.path.is_some() {
-            let is_dropped = |old: &&Plugin| !wanted.plugins.iter().any(|it| it.name == old.name);
-            for old in record.plugins.iter().filter(is_dropped) {
-                events.warn_once(format!(
-                    "the template does not list the plugin {}, so {name} no longer runs it; what it installed stays",
-                    old.name
-                ));
-            }
-            record.plugins.clone_from(&wanted.plugins);
-            template.plugins.clone_from(&wanted.template.plugins);
-            template.ssh_from.clone_from(&wanted.template.ssh_from);
-            template.ports.clone_from(&wanted.template.ports);
-            template.copy_proxy(&wanted.template);
-            template.boot_timeout = wanted.template.boot_timeout;
-            (template.min_nodes, template.max_nodes) = (wanted.template.min_nodes, wanted.template.max_nodes);
-            template.heal_binary.clone_from(&wanted.template.heal_binary);
-            template.heal_checksum.clone_from(&wanted.template.heal_checksum);
-            template.min_size = match wanted.template.min_size < wanted.template.size {
-                true => wanted.template.min_size.min(template.size),
-                false => template.size,
-            };
-        }
-        let (limits, mut others): (Vec<String>, Vec<String>) = template
-            .differences(&wanted.template)
-            .into_iter()
-            .filter(|key| !["size", "min_size", "resized", "user_data"].contains(&key.as_str()))
-            .partition(|key| ["idle_timeout", "max_lifetime", "budget"].contains(&key.as_str()));
-        if template.wanted_size() != wanted.template.size {
-            let size = template.wanted_size();
-            events.warn_once(format!("{name} keeps its size of {size}; `gcluster resize` changes that"));
-        }
-        if !wanted.user_data.is_empty() && wanted.user_data != record.user_data {
-            others.push("user data scripts".into());
-        }
-        if !others.is_empty() {
-            events.warn_once(format!(
-                "{name} exists, and keeps these as it was started; to change them, terminate it: {}",
-                others.join(", ")
-            ));
-        }
-        if !limits.is_empty() {
-            let limits = limits.join(", ");
-            events.warn_once(format!("{name} keeps its own {limits}; `gcluster limits` changes that"));
-        }
-        record
     }
 }

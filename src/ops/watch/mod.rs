@@ -28,6 +28,8 @@ pub struct Settings {
     pub interval: Duration,
     pub on_master: bool,
     pub check_only: bool,
+    /// It says nothing until it acts.
+    pub is_quiet: bool,
     /// Minutes into an hour of a node's life before which it is not removed.
     pub kill_after: u32,
     pub stats: Option<PathBuf>,
@@ -60,7 +62,10 @@ impl Settings {
 
 /// Returns why it has ended, unless it was only a check.
 pub async fn watch(env: &Env, settings: &Settings) -> Result<Option<String>> {
-    let found = env.find(settings.name.as_deref(), false).await?;
+    watch_cluster(env, env.find(settings.name.as_deref(), false).await?, settings).await
+}
+
+pub(super) async fn watch_cluster(env: &Env, found: Found, settings: &Settings) -> Result<Option<String>> {
     if settings.check_only {
         // The reads that a launch begins with, under the master's role.
         let record = Record::parse(&read_small(Path::new(paths::RECORD), 1 << 30)?)?;

@@ -112,7 +112,7 @@ impl<'a> Watcher<'a> {
             )));
         }
         let lease = view.master.ssh.session.join_watchers(policy.is_some()).await?;
-        if !self.has_begun {
+        if !self.has_begun && !self.settings.is_quiet {
             let range = |it: ScaleLimits| {
                 format!(", and it grows and shrinks from {} to {} nodes", it.least, it.most)
             };

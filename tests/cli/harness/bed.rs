@@ -253,6 +253,30 @@ web.urlopen(web.Request(sys.argv[1], sys.argv[2].encode(), headers))";
         self.list("calls").into_iter().filter(|call| action.is_empty() || call["action"] == action).collect()
     }
 
+    /// The bodies that have been posted to `/hooks/NAME`.
+    pub fn posts(&self, name: &str) -> Vec<String> {
+        let posts = self.list("posts").into_iter().filter(|post| post["path"] == format!("/hooks/{name}"));
+        posts.map(|post| post["body"].as_str().unwrap().to_owned()).collect()
+    }
+
+    /// Waits, with no command running, for the event of this kind to be posted to `/hooks/json`.
+    #[track_caller]
+    pub fn await_event(&self, kind: &str) -> Value {
+        let events =
+            || self.posts("json").into_iter().map(|body| serde_json::from_str::<Value>(&body).unwrap());
+        eventually(kind, || events().any(|event| event["event"] == kind));
+        events().find(|event| event["event"] == kind).unwrap()
+    }
+
+    /// Until the master is stopped, and every worker terminated.
+    #[track_caller]
+    pub fn await_stopped(&self) {
+        let is_off = |it: &Value| {
+            it["state"] == if it["tags"]["gcluster-first-node"] == "0" { "stopped" } else { "terminated" }
+        };
+        eventually("the cluster has stopped", || self.instances().iter().all(is_off));
+    }
+
     /// Each launch request as "market type zone", with the error if there was one.
     pub fn launches(&self) -> Vec<String> {
         let subnets = self.ec2("describe_subnets", json!({}));

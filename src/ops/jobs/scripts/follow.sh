@@ -49,4 +49,7 @@ for _ in {1..120}; do
     ends=$(history) && is_whole && break
     sleep 0.5
 done
-while read -r line; do echo "end $line"; done <<<"$ends"
+while IFS='|' read -r id state code; do
+    [[ $state != FAILED || ! -e $id.over127 ]] || code=$((${code%:*} | 128)):0
+    echo "end $id|$state|$code"
+done <<<"$ends"

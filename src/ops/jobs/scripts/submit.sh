@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Submits the job script on stdin, and prints the job's id. Arguments: its folder, then those of sbatch.
+# Submits the job script on stdin, and prints the job's id. Arguments: its folder, its secrets' file if any, then those of sbatch.
 [[ -d $1 ]] || refuse "the master has no folder ${1#./}"
 mkdir -p .gcluster/logs
 set -a
@@ -8,4 +8,7 @@ set -a
 cd -- "$1" || exit
 pattern=%j
 [[ $* != *--array=* ]] || pattern=%A_%a
-exec sbatch --parsable --requeue --open-mode=append --output="$HOME/.gcluster/logs/$pattern.log" "${@:2}"
+job=$(sbatch --parsable --requeue --open-mode=append --output="$HOME/.gcluster/logs/$pattern.log" "${@:3}")
+# They are deleted once that job has ended.
+[[ ! $2 ]] || echo "${job%;*}" >"${2%.env}.job"
+echo "${job%;*}"

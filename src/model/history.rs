@@ -1,0 +1,102 @@
+//! What the master knows of the cluster's jobs and events.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Report;
+
+#[derive(Serialize)]
+pub struct ListedJob {
+    pub id: String,
+    pub name: String,
+    /// Slurm's, in lower case.
+    pub state: String,
+    pub exit_code: Option<u8>,
+    pub elapsed: String,
+    pub nodes: String,
+    /// Why it waits.
+    pub reason: Option<String>,
+    /// It waits to start again.
+    pub requeued: bool,
+}
+
+/// Such as `12`, or `12_3` for one task of an array.
+pub fn is_job_id(text: &str) -> bool {
+    text.splitn(2, '_').all(|part| part.parse::<u32>().is_ok() && !part.starts_with('+'))
+}
+
+/// As a shell would give it, from Slurm's state and its `status:signal`.
+pub fn job_exit_code(state: &str, code: &str) -> Option<u8> {
+    let (status, signal) = code.split_once(':')?;
+    Some(match (status.parse().ok()?, signal.parse::<u8>().ok()?) {
+        (0, 0) => u8::from(state != "COMPLETED"),
+        (0, signal) => signal.saturating_add(128),
+        (status, _) => status,
+    })
+}
+
+/// From such as `CANCELLED by 2000`.
+pub fn job_state(state: &str) -> String {
+    state.split(' ').next().unwrap_or_default().to_lowercase()
+}
+
+impl ListedJob {
+    fn parse(line: &str) -> Option<Self> {
+        let [id, state, code, elapsed, nodes, reason, requeues, name] =
+            Vec::from_iter(line.splitn(8, '|'))[..]
+        else {
+            return None;
+        };
+        let waits = state == "PENDING";
+        Some(Self {
+            id: id.to_owned(),
+            name: name.to_owned(),
+            state: job_state(state),
+            exit_code: job_exit_code(state, code),
+            elapsed: elapsed.to_owned(),
+            nodes: nodes.replace("None assigned", ""),
+            reason: waits.then(|| reason.to_owned()),
+            requeued: waits && requeues.parse().is_ok_and(|count: u32| count > 0),
+        })
+    }
+
+    /// It is that job or task, or a task of that job.
+    pub fn is(&self, id: &str) -> bool {
+        self.id.strip_prefix(id).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
+    }
+}
+
+/// Each oldest first.
+pub struct History {
+    /// None without Slurm.
+    pub jobs: Option<Vec<ListedJob>>,
+    /// As they are posted. None if an older gcluster has last started the cluster.
+    pub events: Option<Vec<Value>>,
+    /// The last post that failed: its time, the host, and the HTTP status if there was one.
+    pub undelivered: Option<(i64, String, u16)>,
+}
+
+impl History {
+    pub fn from_report(report: &Report) -> Self {
+        let lines =
+            |prefix| report.iter().filter(move |(key, _)| key.starts_with(prefix)).map(|(_, line)| line);
+        let jobs = lines("job.").filter_map(|line| ListedJob::parse(line));
+        let jobs = BTreeMap::from_iter(jobs.filter(|job| job.name != "gcluster-check").map(|job| {
+            let order = Vec::from_iter(job.id.split('_').map(|part| part.parse().unwrap_or(u64::MAX)));
+            ((order, job.id.clone()), job)
+        }));
+        let events = lines("event.").filter_map(|line| serde_json::from_str(line).ok());
+        let undelivered =
+            report.get("undelivered").and_then(|line| match Vec::from_iter(line.split(' '))[..] {
+                [time, host, status] => Some((time.parse().ok()?, host.to_owned(), status.parse().ok()?)),
+                _ => None,
+            });
+        Self {
+            jobs: report.get("has_slurm").map(|_| jobs.into_values().collect()),
+            events: report.get("has_events").map(|_| events.collect()),
+            undelivered,
+        }
+    }
+}

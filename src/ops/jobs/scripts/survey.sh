@@ -1,0 +1,8 @@
+# shellcheck shell=bash
+# Prints a line for each node that the cluster has or may get, and a word for each thing that it has.
+cat /etc/gcluster/{spare-,}nodes
+[[ ! -e /etc/slurm/slurm.conf ]] || echo slurm
+[[ ! -e /etc/gcluster/apptainer ]] || echo apptainer
+[[ ! -e /usr/local/lib/gcluster/events ]] || echo events
+[[ ! -e /var/lib/gcluster/guard/paused && ! -e /var/lib/gcluster/guard/reason ]] || echo pause
+if mountpoint -q /home || grep -qsxF "$HOME" /etc/gcluster/shared; then echo shared-home; fi
