@@ -12,7 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 PATIENCE = 240
 
 members = [line.split() for line in Path(os.environ["GCLUSTER_NODES_FILE"]).read_text().splitlines()]
-gpus = {address: int(count) if runs_jobs == "true" else 0 for _, address, runs_jobs, count, *_ in members}
+gpus = {address: int(count) if runs_jobs == "true" else 0 for _name, address, runs_jobs, count, *_ in members}
 ray.init(address=f"{os.environ['GCLUSTER_MASTER_IP']}:6379", logging_level="error", log_to_driver=False)
 
 deadline = time.monotonic() + PATIENCE
