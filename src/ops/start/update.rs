@@ -104,9 +104,11 @@ impl Attempt<'_> {
         let differences = template.differences(&wanted.template).into_iter().filter(|key| !is_expected(key));
         let (limits, mut others): (Vec<String>, Vec<String>) =
             differences.partition(|key| ["idle_timeout", "max_lifetime", "budget"].contains(&key.as_str()));
-        if template.wanted_size() != wanted.template.size && !is_kept("size") {
-            let size = template.wanted_size();
-            events.warn_once(format!("{name} keeps its size of {size}; `gcluster resize` changes that"));
+        let size = template.wanted_size();
+        if size != wanted.template.size {
+            let text = format!("{name} keeps its size of {size}; `gcluster resize` changes that");
+            // A flag's size is expected to differ, but the user may have edited the template since.
+            if is_kept("size") { events.status(text) } else { events.warn_once(text) }
         }
         if !wanted.user_data.is_empty() && wanted.user_data != record.user_data {
             others.push("user data scripts".into());
