@@ -134,7 +134,8 @@ fn values_are_read_by_starclusters_rules() {
         ("a#b # x", "a#b # x"),
         ("a;b ; x", "a;b ; x"),
         ("; x", "; x"),
-        ("\"a\"", "\"a\""),
+        // StarCluster keeps the quotes, and so fails on such a value.
+        ("\"a\"", "a"),
         ("x=y:z", "x=y:z"),
         ("a%%b", "a%%b"),
         ("%(LAB)s-%(keyname)s-100%%", "vision-k-100%"),

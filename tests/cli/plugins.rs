@@ -81,7 +81,7 @@ fn a_faulty_plugin_is_refused_before_launch() {
         ("option.n.type = 'integer'", FOLDERS, &["`n` of the plugin app is required"]),
         (
             "option.n.type = 'integer'",
-            "[plugin.app]\npath = 'app'\nn = '1'",
+            "[plugin.app]\npath = 'app'\nn = 'one'",
             &["whole number", "gcluster.toml:8"],
         ),
         ("option.'a-b'.type = 'string'", FOLDERS, &["cannot name an option"]),

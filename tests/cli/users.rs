@@ -55,7 +55,7 @@ fn a_built_ins_bad_option_is_refused_before_launch() {
         ("python", "requirements = 'needs.txt'", &["cannot take line 2 of", "-r"]),
         ("python", "version = '3'", &["such as \"3.12\""]),
         ("nvidia", "clocks = '1; reboot'", &["`clocks`", "\"max\""]),
-        ("nvidia", "driver = '580'", &["whole number"]),
+        ("nvidia", "driver = '580.1'", &["whole number"]),
         ("jupyter", "port = 80", &["from 1024"]),
         ("slurm", "settings = ['nonsense']", &["KillWait=60"]),
         ("other", "use = 'mont'", &["did you mean `mount`?"]),
