@@ -139,7 +139,9 @@ mod tests {
                     .to_owned(),
             );
         }
-        let mut all = Vec::from_iter(Cli::command().get_subcommands().map(|it| it.get_name().to_owned()));
+        let cli = Cli::command();
+        let listed = cli.get_subcommands().filter(|it| !it.is_hide_set());
+        let mut all = Vec::from_iter(listed.map(|it| it.get_name().to_owned()));
         shown.sort();
         all.sort();
         assert_eq!(shown, all);

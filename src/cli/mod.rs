@@ -4,6 +4,7 @@ mod account;
 mod config;
 mod copy;
 mod cost;
+mod deadline_policy;
 mod doctor;
 mod exec;
 mod globals;
@@ -206,6 +207,9 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Write the man pages to a folder, such as ~/.local/share/man/man1
     Manpages { folder: PathBuf },
+    /// Answer JSON lines with where a job with a deadline should run
+    #[command(hide = true)]
+    DeadlinePolicy,
 }
 
 pub fn main() -> ExitCode {
@@ -298,5 +302,6 @@ async fn run() -> Result<()> {
         Command::Show { template } => config::show(&globals, template.as_deref()),
         Command::Completions { shell } => manual::completions(&globals, shell),
         Command::Manpages { folder } => manual::pages(&globals, &folder),
+        Command::DeadlinePolicy => deadline_policy::run(),
     }
 }

@@ -4,6 +4,7 @@ pub mod account;
 mod activity;
 pub mod config;
 pub mod cost;
+pub mod deadline_policy;
 pub mod doctor;
 mod env;
 pub mod exec;

@@ -10,6 +10,7 @@ mod contract;
 mod counts;
 mod crashes;
 mod credentials;
+mod deadline_policy;
 mod distributions;
 mod doctor;
 mod efa;
