@@ -6,7 +6,7 @@ use crate::harness::*;
 fn each_receiver_gets_its_own_body_and_no_address_is_shown() {
     let hosts = ["hooks.slack.com", "discord.com", "ntfy.sh"];
     let [slack, discord, ntfy] = hosts.map(|host| format!("http://{host}:4566/hooks/{host}"));
-    let (server, limits) = (Bed::SERVER, "budget = 0.05");
+    let (server, limits) = (Bed::SERVER, "budget = 5");
     let urls = format!(
         "'{server}/hooks/silent', '{server}/hooks/gone', '{server}/hooks/json', '{slack}', '{discord}', '{ntfy}'"
     );
@@ -23,17 +23,19 @@ fn each_receiver_gets_its_own_body_and_no_address_is_shown() {
     let event = bed.await_event("budget_warning");
     let text = event["text"].as_str().unwrap();
     assert!(text.starts_with("lab: 80% of the budget of $0."), "{text}");
+    eventually("a refusal is told of", || {
+        bed.ok("events")
+            .prints(&["budget_warning"])
+            .stderr
+            .contains("192.0.2.1:4566 of `notify` answered 404")
+    });
     eventually("all have it", || hosts.iter().all(|host| !bed.posts(host).is_empty()));
     let body = |host| serde_json::from_str::<Value>(&bed.posts(host)[0]).unwrap();
     assert_eq!(body(hosts[0]), json!({ "text": text }));
     assert_eq!(body(hosts[1]), json!({ "content": text, "allowed_mentions": { "parse": [] } }));
     assert_eq!(bed.posts(hosts[2]), [text]);
     assert_eq!(bed.json("events"), json!([event]));
-    shown += &bed
-        .ok("events")
-        .prints(&["budget_warning"])
-        .says(&["192.0.2.1:4566 of `notify` answered 404"])
-        .stderr;
+    shown += &bed.ok("events").stderr;
 
     shown += &bed.on(&bed.id_of("master"), "ps -efww; journalctl; cat /var/lib/gcluster/events/*");
     shown += &bed.read(bed.json("doctor --report")["report"].as_str().unwrap());
