@@ -28,6 +28,12 @@ def save(state: dict[str, object], path: Path) -> None:
     path.with_suffix(".part").replace(path)
 
 
+def report(step: int, steps: int) -> None:
+    """Tells `gcluster run --deadline` how much is done, and how much of that is saved."""
+    if path := os.environ.get("GCLUSTER_PROGRESS_FILE"):
+        Path(path).write_text(f"{step}/{steps} {step}/{steps}\n")
+
+
 def batch(seed: int, step: int) -> tuple[torch.Tensor, torch.Tensor]:
     """It depends on the step alone, so a run that resumes sees the same data."""
     generator = torch.Generator().manual_seed((seed * 1_000_000 + step) * 1000 + dist.get_rank())
@@ -75,6 +81,7 @@ def main() -> None:
         dist.all_reduce(must_stop)
         if is_first and (must_stop or step % STEPS_BETWEEN_SAVES == 0 or step == arguments.steps):
             save({"model": model.state_dict(), "optimizer": optimizer.state_dict(), "step": step}, checkpoint)
+            report(step, arguments.steps)
             print(f"saved step {step}, loss {loss.item():.4f}")
         if must_stop:
             dist.barrier()

@@ -4,6 +4,12 @@ set -euo pipefail
 # Bash keeps a long queue in a file, and the disk may be full.
 TMPDIR=/run
 
+# So is one with a deadline, for which the master waits for spot.
+if [[ -L /run/systemd/units/invocation:gcluster-heal.service ]] &&
+    squeue --noheader --all --states pending --format '%k %r' | grep -v 'JobHeld' | grep '^gcluster-deadline ' >/dev/null; then
+    echo busy && exit
+fi
+
 usable=$(sinfo --noheader --Node --responding --states idle,mixed,allocated --format '%N %t %c %G' | sort -u)
 jobs=$(squeue --noheader --all --states running,suspended,configuring,pending --format '%t|%r|%D|%c|%b')
 # With nothing running, a job that waits for resources or for another job would wait for ever. That

@@ -18,6 +18,7 @@ pub struct Prices {
 impl Prices {
     pub fn instance_now(&self, entry: &Entry) -> Option<f64> {
         match entry.market {
+            _ if entry.is_prepaid => Some(0.0),
             Market::Local => Some(0.0),
             Market::OnDemand => self.on_demand.get(&entry.product()).copied(),
             Market::Spot => spot::latest(self.history(entry)?),
@@ -65,11 +66,13 @@ pub struct Item {
 
 pub struct Bill {
     pub items: Vec<Item>,
+    pub spans_zones: bool,
 }
 
 impl Bill {
     pub fn new(ledger: &Ledger, prices: &Prices, now: i64) -> Self {
-        Self { items: ledger.entries.iter().flat_map(|entry| items(entry, prices, now)).collect() }
+        let items = ledger.entries.iter().flat_map(|entry| items(entry, prices, now)).collect();
+        Self { items, spans_zones: ledger.entries.iter().any(|it| it.zone != ledger.entries[0].zone) }
     }
 
     pub fn add_volume(&mut self, volume: &Volume, prices: &Prices, hours: f64) {
@@ -200,6 +203,7 @@ mod tests {
             disk_gib: 100,
             has_address: true,
             rents_address: false,
+            is_prepaid: false,
             address_released: None,
             cap: Some(5.0),
             runs: vec![(0, Some(2 * HOUR)), (5 * HOUR, Some(5 * HOUR + 1))],

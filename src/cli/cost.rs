@@ -50,6 +50,11 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
             let counted = "Volumes are counted since the cluster began, as the kind that gcluster makes.";
             ui::status(format!("{counted} They outlive it, and so are no part of a budget."));
         }
+        if bill.spans_zones {
+            ui::status(
+                "Its nodes have been in several zones. The traffic between zones is billed, and is not counted.",
+            );
+        }
         ui::status("Traffic, image licences, tax and discounts are not counted.");
     }
     Ok(())

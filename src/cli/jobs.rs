@@ -6,9 +6,11 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::globals::{Globals, OneCluster, check_count};
-use crate::model::{Error, History, Result, is_job_id, text};
+use crate::model::{Error, History, Result, Span, is_job_id, parse_until, text};
 use crate::ops::history;
-use crate::ops::jobs::{self, Array, Detached, EnvironmentFlags, Folder, GpuRequest, Job, RunRequest, Sweep};
+use crate::ops::jobs::{
+    self, Array, DeadlineRequest, Detached, EnvironmentFlags, Folder, GpuRequest, Job, RunRequest, Sweep,
+};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -54,6 +56,19 @@ pub struct RunArgs {
     /// Instead of a value of that template, such as budget=20 or market=on-demand; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
+    /// While there is no capacity for it, keep trying for this long, such as 2h
+    #[arg(long, value_name = "TIME")]
+    wait: Option<Span>,
+
+    /// End by then, at the least cost: 60h from now, or "2027-01-15 18:00". The job must resume from checkpoints
+    #[arg(long, value_name = "WHEN", requires = "work", help_heading = DEADLINE, value_parser = |text: &str| parse_until(text, &jiff::ZonedDateTime::now()))]
+    deadline: Option<i64>,
+    /// How long the job takes on its nodes, if nothing interrupts it
+    #[arg(long, value_name = "TIME", requires = "deadline", help_heading = DEADLINE)]
+    work: Option<Span>,
+    /// The work that it loses when it moves. Default: 2% of --work, and at most 5m
+    #[arg(long, value_name = "TIME", requires = "deadline", help_heading = DEADLINE)]
+    move_loss: Option<Span>,
 
     /// Set a variable; NAME alone passes on your own. May be repeated
     #[arg(short, long, value_name = "NAME=VALUE", help_heading = ENVIRONMENT)]
@@ -72,6 +87,7 @@ pub struct RunArgs {
     image: Option<String>,
 }
 
+const DEADLINE: &str = "On time, on spot where it can be";
 const ENVIRONMENT: &str = "The job's environment";
 
 pub async fn run(globals: &Globals, args: RunArgs) -> Result<()> {
@@ -96,6 +112,12 @@ pub async fn run(globals: &Globals, args: RunArgs) -> Result<()> {
         get: args.get,
         detach: args.detach,
         down: args.down,
+        wait: args.wait.map(|it| it.0),
+        deadline: args.deadline.zip(args.work).map(|(left, work)| DeadlineRequest {
+            due: env.system.now() + left,
+            work: work.0.as_secs().cast_signed(),
+            loss: args.move_loss.map(|it| it.0),
+        }),
     };
     let (detached, job) = (jobs::run(&env, &request).await?, &request.job);
     let Some(Detached { cluster: name, id, is_healed }) = detached else { return Ok(()) };
@@ -168,6 +190,7 @@ pub async fn list(globals: &Globals, args: ListArgs) -> Result<()> {
     let ended = jobs.iter().filter(|job| job.exit_code.is_some()).count();
     let hidden = if args.all || is_one { 0 } else { ended.saturating_sub(RECENT) };
     jobs.extract_if(.., |job| job.exit_code.is_some()).take(hidden).for_each(drop);
+    let deadline = jobs.iter().find_map(|job| Some(ui::limits::deadline(&job.id, job.deadline.as_ref()?)));
     let rows = jobs.into_iter().map(|job| {
         let nodes = match job.reason.as_deref() {
             Some("BeginTime" | "None") if job.requeued => "(requeued)".to_owned(),
@@ -177,6 +200,7 @@ pub async fn list(globals: &Globals, args: ListArgs) -> Result<()> {
         vec![job.id, job.state, ui::or_dash(job.exit_code), job.elapsed, nodes, job.name]
     });
     ui::result(ui::table(&["JOB", "STATE", "EXIT", "TIME", "NODES", "NAME"], rows))?;
+    deadline.into_iter().try_for_each(ui::result)?;
     if hidden > 0 {
         ui::status(format!("--all also shows {}.", text::count(hidden, "older job")));
     }

@@ -29,7 +29,7 @@ pub struct AddArgs {
     /// Use spot, at no more than this many dollars a node-hour
     #[arg(short, long, value_name = "PRICE")]
     bid: Option<Dollars>,
-    /// Must be the cluster's own zone
+    /// Must be the workers' own zone
     #[arg(short = 'z', long, value_name = "ZONE")]
     availability_zone: Option<Zone>,
     #[arg(short = 'x', long, hide = true)]

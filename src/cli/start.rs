@@ -10,7 +10,7 @@ use crate::config::file::{Layer, MasterLayer};
 use crate::config::unbuilt;
 use crate::model::{
     Cluster, DiskSize, Dollars, Error, Gpus, ImageName, InstanceType, MarketChoice, NodeCount, OneOrMore,
-    Result, Shell, UserName, Zone,
+    Result, Shell, Span, UserName, Zone,
 };
 use crate::ops::start::{self, Options, StartRequest, Started};
 use crate::ops::{NodeChoice, openssh};
@@ -29,6 +29,9 @@ pub struct Args {
     /// If the start fails, leave the nodes running
     #[arg(long)]
     keep_on_failure: bool,
+    /// While there is no capacity, keep trying for this long, such as 2h
+    #[arg(long, value_name = "TIME", conflicts_with_all = ["keep_on_failure", "no_create", "master_only"])]
+    wait: Option<Span>,
     /// Set the nodes up, but run no plugins
     #[arg(short = 'o', long)]
     create_only: bool,
@@ -197,6 +200,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
         without_launches: args.no_create,
         poll_interval: args.refresh_interval.map(Duration::from_secs),
         limits: args.limits.changes(),
+        wait: args.wait.map(|it| it.0),
         ..Options::default()
     };
     let request = StartRequest {

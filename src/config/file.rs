@@ -10,7 +10,8 @@ use crate::model::spelling::{flag, items, words};
 use crate::model::{
     AwsTable, Bucket, Checksum, Count, DiskSize, Dollars, Error, GcpTable, Gpus, GroupId, Hops, ImageName,
     IngressSource, InstanceType, LocalTable, MarketChoice, NodeCount, OneOrMore, OrOff, Port, ProviderName,
-    Region, Result, Shell, Span, Tags, UserName, VariableName, Variables, VolumeTable, Webhook, Zone,
+    Region, ReservationId, Result, Shell, Span, Tags, UserName, VariableName, Variables, VolumeTable,
+    Webhook, Zone,
 };
 use crate::ports::Registry;
 
@@ -101,6 +102,7 @@ layer! {
         market: MarketChoice,
         max_price: Dollars,
         disk: DiskSize,
+        reservation: ReservationId,
         user: UserName,
         shell: Shell,
         login_user: UserName,

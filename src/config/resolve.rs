@@ -89,6 +89,27 @@ impl<'a> ExtendsChain<'a> {
             let message = "a `zone` or a `subnet` is in one region, but several are listed";
             return fault("region", message, "name one region");
         }
+        let reserved =
+            Vec::from_iter(template.pools().into_iter().filter(|pool| pool.spec.reservation.is_some()));
+        if reserved.iter().any(|pool| pool.spec.market != MarketChoice::OnDemand) {
+            return fault(
+                "reservation",
+                "reserved nodes cannot be spot",
+                "set `market = \"on-demand\"`, or remove `reservation`",
+            );
+        } else if !reserved.is_empty() && template.placement_group {
+            return fault(
+                "placement_group",
+                "a reservation has its own place, outside the cluster's placement group",
+                "remove `placement_group`",
+            );
+        } else if !reserved.is_empty() && template.region.len() > 1 {
+            return fault(
+                "region",
+                "a `reservation` is in one region, but several are listed",
+                "name one region",
+            );
+        }
         if template.min_size > size {
             return fault("min_size", "`min_size` is above `size`", "lower it; both count the master");
         }
@@ -176,7 +197,8 @@ fn with_defaults(mut layer: Layer, flags: &Layer, config: &Config, backend: &dyn
     let dedicated = master_layer.dedicated == Some(true);
     let is_lone = size == 1 && !dedicated;
     // A lone node holds the user's files, so it is spot only on request.
-    let usual_market = if is_lone { MarketChoice::OnDemand } else { MarketChoice::Spot };
+    let usual_market =
+        if is_lone || layer.reservation.is_some() { MarketChoice::OnDemand } else { MarketChoice::Spot };
     let workers = NodeSpec {
         instance_type: layer.instance_type.map(|types| types.0).unwrap_or_default(),
         gpus: layer.gpus,
@@ -185,6 +207,7 @@ fn with_defaults(mut layer: Layer, flags: &Layer, config: &Config, backend: &dyn
         market: layer.market.unwrap_or(usual_market),
         max_price: layer.max_price,
         disk: layer.disk,
+        reservation: layer.reservation,
     };
     let master = Master {
         run_jobs: master_layer.run_jobs.filter(|_| !is_lone),
@@ -230,7 +253,11 @@ fn with_defaults(mut layer: Layer, flags: &Layer, config: &Config, backend: &dyn
         service_account: layer.service_account.or(defaults.service_account),
         scopes: layer.scopes.unwrap_or(defaults.scopes),
         ebs_optimized: layer.ebs_optimized,
-        placement_group: layer.placement_group.or(layer.efa).unwrap_or(false) && size > 1,
+        placement_group: layer
+            .placement_group
+            .or(layer.efa.filter(|_| workers.reservation.is_none()))
+            .unwrap_or(false)
+            && size > 1,
         efa: layer.efa.unwrap_or(false),
         security_groups: layer.security_groups.unwrap_or_default(),
         user_data: layer.user_data.iter().flatten().map(|path| config.resolve_path(path)).collect(),
@@ -265,6 +292,7 @@ fn master(layer: MasterLayer, workers: &NodeSpec) -> NodeSpec {
         market,
         max_price: workers.max_price.filter(|_| market != MarketChoice::OnDemand),
         disk: layer.disk.or(workers.disk),
+        reservation: None,
     }
 }
 
@@ -283,7 +311,7 @@ fn group(layer: GroupLayer, workers: &NodeSpec) -> Group {
     let mut spec = workers.clone();
     if layer.instance_type.is_some() || layer.gpus.is_some() {
         spec.instance_type = layer.instance_type.map(|types| types.0).unwrap_or_default();
-        (spec.gpus, spec.cpus) = (layer.gpus, None);
+        (spec.gpus, spec.cpus, spec.reservation) = (layer.gpus, None, None);
     }
     spec.image = layer.image.unwrap_or(spec.image);
     spec.market = layer.market.unwrap_or(spec.market);

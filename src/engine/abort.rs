@@ -20,11 +20,16 @@ impl Apply {
                 "each node that was never ready powers off after {lease} without a terminal in use"
             ));
         }
-        // The cause goes out now, since removal can take minutes.
-        cx.events.emit(Event::Error(&failure));
-        cx.events.status("Removing what this run made. Ctrl-C stops that at once.");
+        // Such a refusal is an answer that the caller has asked for.
+        let tries_again = self.moving.is_some() || self.start.is_some_and(|it| it.waits);
+        let is_expected = tries_again && failure.kind.is_shortage();
+        if !is_expected {
+            // The cause goes out now, since removal can take minutes.
+            cx.events.emit(Event::Error(&failure));
+            cx.events.status("Removing what this run made. Ctrl-C stops that at once.");
+        }
         let was_interrupted = failure.kind == Kind::Interrupted;
-        let stop_at = if was_interrupted { 2 } else { interrupts.count() + 1 };
+        let stop_at = if was_interrupted || is_expected { 2 } else { interrupts.count() + 1 };
 
         let Observed { run, nodes, .. } = self.txn.seen.clone();
         let ours = Vec::from_iter(nodes.into_iter().filter(|node| node.label(labels::RUN) == run));
@@ -38,7 +43,8 @@ impl Apply {
         }
         let limits = interrupts.until(stop_at, self.restore_limits(ours)).await;
 
-        let says = |message: String| Error::new(failure.kind, message);
+        let kind = if is_expected && interrupts.count() > 0 { Kind::Interrupted } else { failure.kind };
+        let says = |message: String| Error::new(kind, message);
         let error = if self.start.is_none() {
             says(format!("no node was added to {name}"))
         } else if !is_new {
@@ -53,6 +59,11 @@ impl Apply {
                 .then_some("--keep-on-failure leaves the nodes running, so that you can look");
             hint.into_iter()
                 .fold(says(format!("{name} did not start, and nothing of it is left{kept}")), Error::hint)
+        };
+        let error = if is_expected {
+            Error { hints: failure.hints, ..error.detail(failure.message).details(failure.details) }
+        } else {
+            error
         };
         let undone = [
             (size, "the cluster may still want the new nodes"),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::future::OptionFuture;
 
-use super::{ClusterTxn, Goal, HealerBinary, Proposal, Scope, StartOptions, Stopwatch};
+use super::{ClusterTxn, Goal, HealerBinary, Move, Proposal, Scope, StartOptions, Stopwatch};
 use crate::model::{
     Cluster, Deadline, IngressSource, Labels, Limits, Node, Record, Result, labels, limit_labels,
     members_hash,
@@ -40,6 +40,7 @@ pub(super) struct Apply {
     pub candidates: Candidates,
     /// None for a resize.
     pub start: Option<StartOptions>,
+    pub moving: Option<Box<Move>>,
     pub healer: Option<HealerBinary>,
     pub deadline: Option<Deadline>,
     pub notes: Notes,
@@ -58,7 +59,7 @@ pub(super) enum Stage {
 
 impl ClusterTxn {
     pub async fn apply(mut self, proposal: Proposal, mut stopwatch: Stopwatch) -> Result<Outcome> {
-        let Proposal { preview, launcher, start, volumes, healer } = proposal;
+        let Proposal { preview, launcher, start, moving, volumes, healer } = proposal;
         let (interrupts, is_new) = (self.access.cx.system.interrupts()?, self.is_new());
         let free_work = async {
             for volume in &volumes {
@@ -79,7 +80,7 @@ impl ClusterTxn {
         let (notes, stage) =
             (Notes { rates: BTreeMap::new(), home_free_kb: None, stopwatch }, Stage::SettingUp);
         let mut apply =
-            Apply { txn: self, wanted, launcher, candidates, start, healer, deadline, notes, stage };
+            Apply { txn: self, wanted, launcher, candidates, start, moving, healer, deadline, notes, stage };
         match interrupts.until(2, Box::pin(apply.run(is_new, &interrupts))).await {
             Ok(()) => apply.finish(&interrupts).await,
             Err(failure) => Err(Box::pin(apply.abort(failure, is_new, &interrupts)).await),
@@ -114,6 +115,7 @@ impl Apply {
         let (name, value) = self.host_key_label();
         let labels = Labels::default().with(&name, value);
         interrupts.until(1, self.txn.tag(|node| node.labels.get(&name).is_none(), labels)).await?;
+        self.retire_leaving(interrupts).await?;
         self.provision(interrupts).await?;
         self.stage = Stage::Tagging;
         let labels = limit_labels(&self.wanted.template, self.deadline.as_ref());

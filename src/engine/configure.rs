@@ -54,6 +54,11 @@ impl Apply {
             (node.private_ip, node.ssh) = (runner.node().private_ip, runner.node().ssh);
         }
 
+        let new = self.txn.seen.nodes.iter().filter(|node| !node.is_master() && self.txn.seen.is_new(node));
+        if let Some(launched) = new.filter_map(|node| node.launched).min() {
+            self.wanted.note_launch(self.txn.provider().now() - launched);
+        }
+
         self.stage = Stage::Committing;
         let json = self.wanted.to_json()?;
         if let Some(hash) = &mut self.txn.record_hash {

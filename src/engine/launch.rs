@@ -16,6 +16,7 @@ impl Apply {
     /// nodes must be known.
     pub async fn follow_plan(&mut self, interrupts: &Interrupts, is_due: fn(&Action) -> bool) -> Result<()> {
         let (events, mut quota, mut refusals) = (self.txn.events().clone(), None, Vec::new());
+        let mut kind = Kind::OverQuota;
         loop {
             if interrupts.count() > 0 {
                 return Err(Error::interrupted());
@@ -44,21 +45,27 @@ impl Apply {
                     events.status(format!("Going on without {range}{}", self.why_optional()));
                     self.candidates.skip(range.numbers());
                 }
-                Action::LeaveZone => {
+                Action::LeaveZone(ids) => {
                     events.status("The rest of the cluster does not fit in that zone; giving its nodes up to try another");
-                    self.txn.terminate(self.txn.seen.nodes.clone()).await?;
+                    self.txn.terminate(with_ids(&ids)).await?;
                     interrupts.until(1, self.await_retired()).await?;
                 }
-                Action::Fail => return Err(exhausted(refusals, quota)),
+                Action::Fail => return Err(exhausted(refusals, quota, kind)),
                 Action::Launch(range, offer) => {
                     let what = describe(range, &offer);
                     events.status(format!("Launching {what}"));
+                    let master = self.txn.seen.nodes.iter().find(|node| node.is_master());
+                    let home = master.map(|it| it.zone.clone()).filter(|zone| *zone != offer.zone);
                     let refusal = match self.launch(range, &offer).await {
                         Ok(0) => return Err(Error::failed(format!("asked for {what}, but got none"))),
-                        Ok(_) => continue,
+                        Ok(_) => {
+                            home.inspect(|zone| events.warn_once(format!("the workers are in {}, and the master in {zone}: traffic between them, such as to the home folder, is slower and is billed", offer.zone)));
+                            continue;
+                        }
                         Err(LaunchError::Fatal(error) | LaunchError::Unsure(error)) => return Err(error),
                         Err(LaunchError::Refused(reason)) => {
                             self.candidates.refuse(range.pool, &offer);
+                            kind = Kind::NoCapacity;
                             reason
                         }
                         // A node that is being replaced may still count against the quota.
@@ -171,10 +178,11 @@ fn describe(range: NodeRange, offer: &Offer) -> String {
     }
 }
 
-fn exhausted(refusals: Vec<String>, quota: Option<Error>) -> Error {
+fn exhausted(refusals: Vec<String>, quota: Option<Error>, kind: Kind) -> Error {
+    let kind = if quota.is_some() { kind } else { Kind::NoCapacity };
     let error = quota.unwrap_or_else(|| {
         Error::failed("there is no capacity for this cluster right now")
-            .hint("list more types in `instance_type` or more regions in `region`, set `market = \"spot-first\"` or `min_size`, or try later")
+            .hint("list more types in `instance_type` or more regions in `region`, set `market = \"spot-first\"` or `min_size`, or `start --wait 2h` keeps trying")
     });
-    error.details(refusals).with_kind(Kind::NoCapacity)
+    error.details(refusals).with_kind(kind)
 }

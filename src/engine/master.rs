@@ -9,8 +9,8 @@ use super::dialer::SshSession;
 use super::monitor::{self, Monitor};
 use super::{ClusterAccess, Dialer, Teardown};
 use crate::model::{
-    Error, ErrorContext, GuardReport, Kind, Market, MasterStatus, Node, NodeState, RESTARTS_ITSELF, Record,
-    Report, Result,
+    DueJob, Error, ErrorContext, GuardReport, Kind, Market, MasterStatus, Node, NodeState, RESTARTS_ITSELF,
+    Record, Report, Result, names,
 };
 use crate::ports::{DrainReason, Provider, Request};
 
@@ -55,6 +55,16 @@ impl MasterSession {
     /// Closes these workers to new jobs. Returns whether they still have any.
     pub async fn drain(&mut self, record: &Record, reason: DrainReason, numbers: &[u32]) -> Result<bool> {
         Ok(self.call(Request::Drain { record, reason, numbers }).await?.contains_key("busy"))
+    }
+
+    pub async fn due_job(&mut self) -> Result<Option<DueJob>> {
+        Ok(DueJob::from_report(&self.call(Request::ReadDueJob).await?))
+    }
+
+    /// Those of these workers on which someone works outside the queue.
+    pub async fn find_in_use(&mut self, numbers: &[u32]) -> Result<Vec<u32>> {
+        let used = self.call(Request::FindInUse(numbers)).await?.remove("used").unwrap_or_default();
+        Ok(names::numbers(&used).collect())
     }
 
     pub async fn status(&mut self, with_demand: bool) -> Result<MasterStatus> {

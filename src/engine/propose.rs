@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::{BoxFuture, OptionFuture};
 
-use super::{ClusterTxn, HealerBinary, check_downloads, volumes};
+use super::{ClusterTxn, HealerBinary, Move, check_downloads, volumes};
 use crate::model::{Error, Kind, Node, Plugin, Preflight, Result, Template, Volume};
 use crate::plan::{Candidates, Shortfall, reconcile};
 use crate::ports::{Launcher, Preview};
@@ -19,6 +19,8 @@ pub enum Goal {
     Start(StartOptions),
     /// Only the workers change. Those that are at work only learn the new members.
     Resize(Box<Template>, Shortfall),
+    /// A resize that gets all of its workers or none, and may exchange some for others.
+    Move(Box<Move>),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -31,6 +33,8 @@ pub struct StartOptions {
     /// Another region is listed after this one.
     pub may_move_on: bool,
     pub poll_interval: Option<Duration>,
+    /// It will try again and again, so the provider is asked where spot is likeliest.
+    pub waits: bool,
 }
 
 pub struct Proposal {
@@ -39,6 +43,7 @@ pub struct Proposal {
     pub launcher: Option<Box<dyn Launcher>>,
     /// None for a resize.
     pub(super) start: Option<StartOptions>,
+    pub(super) moving: Option<Box<Move>>,
     pub(super) volumes: Vec<Volume>,
     pub(super) healer: Option<HealerBinary>,
 }
@@ -50,7 +55,7 @@ impl ClusterTxn {
 
     /// `prefetched` resolves the record's template.
     pub async fn propose(&mut self, goal: Goal, prefetched: Option<Resolving<'_>>) -> Result<Proposal> {
-        let (mut record, mut healer) = (self.record.clone(), None);
+        let (mut record, mut healer, mut moving) = (self.record.clone(), None, None);
         let (start, mut shortfall) = match goal {
             Goal::Start(options) => {
                 (Some(options), Shortfall::UpTo(record.template.size - record.template.min_size))
@@ -59,8 +64,17 @@ impl ClusterTxn {
                 record.template = *template;
                 (None, shortfall)
             }
+            Goal::Move(wanted) => {
+                let is_leaving =
+                    |node: &mut Node| node.was_ready() && wanted.leaving.contains(&node.number());
+                self.seen.leaving = self.seen.nodes.extract_if(.., is_leaving).collect();
+                record.template = moving.insert(wanted).template.clone();
+                (None, Shortfall::UpTo(0))
+            }
         };
-        let (template, plugins) = (&record.template, record.active_plugins());
+        let on_market =
+            moving.as_ref().and_then(|it| it.market).map(|it| record.template.with_workers_on(it));
+        let (template, plugins) = (on_market.as_ref().unwrap_or(&record.template), record.active_plugins());
         if start.is_none() && !template.pools().iter().any(|pool| self.seen.lacks(pool)) {
             shortfall = Shortfall::All;
         }
@@ -98,6 +112,12 @@ impl ClusterTxn {
             return Err(Error::usage(format!("the volume {} is in {}, where these nodes cannot be", volume.id, volume.zone))
                 .hint("a volume attaches only in its own zone: remove `zone` and `subnet`, or choose types that are sold there"));
         }
+        if let Some(zones) = moving.as_ref().and_then(|it| it.zones.as_ref()) {
+            candidates.keep_zones(zones);
+        }
+        if let Some(launcher) = launcher.as_ref().filter(|_| start.is_some_and(|it| it.waits)) {
+            candidates.rank_zones(&launcher.spot_scores().await);
+        }
         let plan = reconcile(template, seen, &candidates);
         let deadline = provider.deadline(&record, plan.hourly_bound).await?;
         let was_cut_off = self.master.as_ref().is_some_and(|it| it.guard_report.last_power_off.is_some());
@@ -110,7 +130,10 @@ impl ClusterTxn {
             deadline.check(&record, provider.now() + least)?;
         }
         let launches = plan.launches().map_err(|error| {
-            let Some(Node { zone, .. }) = self.access.cluster.master().filter(|_| start.is_none()) else {
+            let cluster = &self.access.cluster;
+            let Some(Node { zone, .. }) =
+                cluster.workers().next().or(cluster.master()).filter(|_| start.is_none())
+            else {
                 return error;
             };
             Error { message: format!("those nodes are not sold in {zone}, where the cluster is"), ..error }
@@ -121,7 +144,14 @@ impl ClusterTxn {
         let (location, now, max_hourly) = (provider.location().clone(), provider.now(), plan.max_hourly);
         let preview =
             Preview { location, record, launches, candidates, max_hourly, plugins, notes, deadline, now };
-        Ok(Proposal { preview, launcher, start, volumes: volumes.into_iter().flatten().collect(), healer })
+        Ok(Proposal {
+            preview,
+            launcher,
+            start,
+            moving,
+            volumes: volumes.into_iter().flatten().collect(),
+            healer,
+        })
     }
 
     /// A pool that has all of its nodes needs its image only to replace one, so a deleted image is no obstacle.

@@ -12,7 +12,8 @@ use super::dialer::DialError;
 use super::monitor::{self, Monitor};
 use super::steps::StepRunner;
 use crate::model::{
-    Driver, Error, ErrorContext, Facts, Health, LEAST_DURING_SET_UP, Limits, Node, NodeState, Record, Result,
+    Driver, Error, ErrorContext, Facts, Health, Kind, LEAST_DURING_SET_UP, Limits, Node, NodeState, Record,
+    Result,
 };
 use crate::ports::{Interrupts, Progress, ProgressKind, Request, Update};
 
@@ -178,6 +179,10 @@ impl Apply {
         let NodeFailure { node, error, replaceable } = failure;
         if node.ended_on_request {
             return Err(error.hint("someone stopped or terminated it"));
+        }
+        // Whoever asked for a move has counted on one boot, and must decide again.
+        if self.moving.is_some() && self.txn.seen.is_new(&node) {
+            return Err(if node.is_alive() { error } else { error.with_kind(Kind::NoCapacity) });
         }
         let now = self.txn.provider().now();
         let set_up_grace = self.wanted.ledger.began().unwrap_or_default() + LEAST_DURING_SET_UP * 3 / 4;

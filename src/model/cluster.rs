@@ -56,6 +56,10 @@ impl Cluster {
         self.alive().find(|node| node.is_master())
     }
 
+    pub fn workers(&self) -> impl Iterator<Item = &Node> {
+        self.alive().filter(|node| !node.is_master())
+    }
+
     /// A label that all of the nodes share.
     pub fn label(&self, key: &str) -> &str {
         self.alive().chain(&self.nodes).next().map_or("", |node| node.label(key))

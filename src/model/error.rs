@@ -13,12 +13,21 @@ pub enum Kind {
     Interrupted,
     /// No capacity, quota or price here; another region may do.
     NoCapacity,
+    /// Only the account's quota or reservation refused, so neither waiting nor another zone would help.
+    OverQuota,
     /// Another gcluster is changing the cluster.
     Locked,
     /// The provider is not set up on this machine at all, so a search may pass it over.
     Unavailable,
     /// The user's job ended with this status.
     Job(u8),
+}
+
+impl Kind {
+    /// Nodes could not be had, and nothing is at fault.
+    pub fn is_shortage(self) -> bool {
+        matches!(self, Self::NoCapacity | Self::OverQuota)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -88,7 +97,7 @@ impl Error {
 
     pub fn exit_code(&self) -> u8 {
         match self.kind {
-            Kind::Failed | Kind::NoCapacity | Kind::Locked | Kind::Unavailable => 1,
+            Kind::Failed | Kind::NoCapacity | Kind::OverQuota | Kind::Locked | Kind::Unavailable => 1,
             Kind::Usage => 2,
             Kind::Leftover => 3,
             Kind::Interrupted => 130,

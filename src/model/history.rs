@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Report;
+use super::{Market, Report};
 
 #[derive(Serialize)]
 pub struct ListedJob {
@@ -20,6 +20,24 @@ pub struct ListedJob {
     pub reason: Option<String>,
     /// It waits to start again.
     pub requeued: bool,
+    pub deadline: Option<DeadlineStatus>,
+}
+
+/// How a job with a deadline is getting on.
+#[derive(Serialize)]
+pub struct DeadlineStatus {
+    pub due: String,
+    /// Below 0 if it will be late.
+    pub slack_seconds: i64,
+    pub work_left_seconds: i64,
+    pub changeover_seconds: i64,
+    /// Dollars, against the same work on demand.
+    pub saving: f64,
+    /// None while it lacks workers.
+    pub market: Option<Market>,
+    pub zone: Option<String>,
+    pub why: String,
+    pub spot_tries: u32,
 }
 
 /// Such as `12`, or `12_3` for one task of an array.
@@ -59,6 +77,7 @@ impl ListedJob {
             nodes: nodes.replace("None assigned", ""),
             reason: waits.then(|| reason.to_owned()),
             requeued: waits && requeues.parse().is_ok_and(|count: u32| count > 0),
+            deadline: None,
         })
     }
 
@@ -72,6 +91,8 @@ impl ListedJob {
 pub struct History {
     /// None without Slurm.
     pub jobs: Option<Vec<ListedJob>>,
+    /// One of them has a deadline.
+    pub has_due_job: bool,
     /// As they are posted. None if an older gcluster has last started the cluster.
     pub events: Option<Vec<Value>>,
     /// The last post that failed: its time, the host, and the HTTP status if there was one.
@@ -95,6 +116,7 @@ impl History {
             });
         Self {
             jobs: report.get("has_slurm").map(|_| jobs.into_values().collect()),
+            has_due_job: report.contains_key("has_due_job"),
             events: report.get("has_events").map(|_| events.collect()),
             undelivered,
         }

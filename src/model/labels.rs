@@ -43,6 +43,8 @@ pub const STAND_IN: &str = "gcluster-stand-in-gpus";
 pub const EFA_CARDS: &str = "gcluster-fabric-cards";
 /// The node's public address is an Elastic IP, which does not end with it.
 pub const ELASTIC_IP: &str = "gcluster-rented-address";
+/// On a node of a capacity block, which is paid for in advance: when the provider begins to terminate it.
+pub const ENDS: &str = "gcluster-ends";
 pub const PRIVATE: &str = "gcluster-private";
 /// On a data volume, which belongs to no cluster: its name, and whether it is as empty as it was made.
 pub const VOLUME: &str = "gcluster-volume";
@@ -64,6 +66,8 @@ pub const READY: &str = "gcluster-ready";
 pub const UNCHECKED: &str = "no";
 /// Its value on a worker that is closed to new jobs, until the cluster is next checked.
 pub const DRAINING: &str = "draining";
+/// Its value on a master whose workers are being exchanged. Any watcher then checks the cluster again.
+pub const MOVING: &str = "moving";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 pub struct Labels(pub BTreeMap<String, String>);

@@ -28,6 +28,8 @@ pub struct Entry {
     pub address_released: Option<i64>,
     /// The most that its spot request pays.
     pub cap: Option<f64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_prepaid: bool,
     /// Each start, with its end once it has one. Never empty.
     pub runs: Vec<(i64, Option<i64>)>,
     /// The node, and so its disk, ended with its last run or at this later time.
@@ -62,6 +64,7 @@ impl Entry {
             rents_address: node.has_elastic_ip(),
             address_released: None,
             cap: labels::to_dollars(node.label(labels::CAP)),
+            is_prepaid: node.labels.get(labels::ENDS).is_some(),
             runs: vec![(node.launched.unwrap_or(now), None)],
             gone: None,
         }

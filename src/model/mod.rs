@@ -2,6 +2,7 @@
 
 mod activity;
 mod cluster;
+mod due;
 pub mod error;
 mod gpus;
 mod history;
@@ -37,6 +38,7 @@ mod webhook;
 
 pub use self::activity::*;
 pub use self::cluster::*;
+pub use self::due::*;
 pub use self::error::{Error, ErrorContext, Finding, Kind, Result};
 pub use self::gpus::*;
 pub use self::history::*;

@@ -44,6 +44,9 @@ pub struct Record {
     /// `plugin.NAME` stands for a plugin with its options.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub flag_keys: BTreeSet<String>,
+    /// How long the last few launches of workers took until all were ready.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub launch_seconds: Vec<i64>,
 }
 
 impl Record {
@@ -75,6 +78,7 @@ impl Record {
             worker_shape: None,
             master_runs_jobs: true,
             flag_keys: BTreeSet::new(),
+            launch_seconds: Vec::new(),
         }
     }
 
@@ -122,6 +126,11 @@ impl Record {
         let ours: Vec<Node> =
             listed.iter().filter(|node| node.is_alive() || self.describes(node)).cloned().collect();
         self.ledger.update(&ours, guard_report, now);
+    }
+
+    pub fn note_launch(&mut self, seconds: i64) {
+        self.launch_seconds.insert(0, seconds.max(0));
+        self.launch_seconds.truncate(3);
     }
 
     pub fn to_json(&self) -> Result<String> {

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Bucket, Checksum, Count, DiskSize, Dollars, Gpus, GroupId, Hops, ImageName, IngressSource, InstanceType,
-    MarketChoice, OrOff, Port, ProviderName, Region, Shell, Span, Tags, UserName, VariableName, Variables,
-    VolumeSpec, Webhook, Zone, names,
+    MarketChoice, OrOff, Port, ProviderName, Region, ReservationId, Shell, Span, Tags, UserName,
+    VariableName, Variables, VolumeSpec, Webhook, Zone, names,
 };
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -84,12 +84,15 @@ pub struct NodeSpec {
     pub market: MarketChoice,
     pub max_price: Option<Dollars>,
     pub disk: Option<DiskSize>,
+    /// It decides the type and the zone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reservation: Option<ReservationId>,
 }
 
 impl NodeSpec {
-    /// They name neither a type nor a GPU.
+    /// They name no type, GPU or reservation.
     pub fn is_automatic(&self) -> bool {
-        self.instance_type.is_empty() && self.gpus.is_none()
+        self.instance_type.is_empty() && self.gpus.is_none() && self.reservation.is_none()
     }
 
     pub fn exact_gpus(&self) -> Option<Gpus> {
@@ -157,6 +160,12 @@ impl Template {
         self.master.run_jobs.unwrap_or(self.size == 1 || has_gpus || !workers_have_gpus)
     }
 
+    /// Whether the workers may be in another zone than the master. A `zone` or a `subnet` offers no other.
+    pub fn workers_may_move(&self) -> bool {
+        let is_placed = self.efa || self.placement_group || self.workers.reservation.is_some();
+        !is_placed && self.zone.is_none() && self.subnet.is_none()
+    }
+
     pub fn copy_proxy(&mut self, other: &Self) {
         self.proxy_jump.clone_from(&other.proxy_jump);
         self.proxy_command.clone_from(&other.proxy_command);
@@ -221,7 +230,13 @@ impl Template {
         Self { resized: Some(pools), master: Master { spec, ..self.master.clone() }, ..self.clone() }
     }
 
-    fn worker_pools(&self) -> Vec<Pool> {
+    pub fn with_workers_on(&self, market: MarketChoice) -> Self {
+        let mut pools = self.worker_pools();
+        pools.iter_mut().for_each(|pool| pool.spec.market = market);
+        self.with_pools(pools)
+    }
+
+    pub fn worker_pools(&self) -> Vec<Pool> {
         self.pools().into_iter().filter(|pool| !pool.is_master()).collect()
     }
 

@@ -22,6 +22,13 @@ checked_text!(
     "a security group's id, such as \"sg-0123456789abcdef0\""
 );
 
+checked_text!(
+    ReservationId,
+    str::to_lowercase,
+    |text| text.strip_prefix("cr-").is_some_and(|id| !id.is_empty() && lower_case_with(id, "")),
+    "the id of a capacity reservation or of a capacity block's, such as \"cr-0123456789abcdef0\""
+);
+
 pub fn lower_case_with(text: &str, others: &str) -> bool {
     text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || others.contains(c))
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 pub use self::script::{SHELL_FUNCTIONS, Script};
 pub use self::user_data::{cloud_config, cloud_settings, shell_lines, startup_script, user_data};
-use crate::model::{Limits, Market, Member, Node, Record, Result, names, paths};
+use crate::model::{Limits, Market, Member, Node, Record, Result, labels, names, paths};
 use crate::ports::Request;
 
 const NODES_FILE: &str = "/etc/gcluster/nodes";
@@ -158,6 +158,12 @@ pub fn script_for(request: &Request) -> Result<Script> {
         Request::Status { with_demand } => {
             quick(include_str!("scripts/status.sh")).with("WITH_DEMAND", with_demand)
         }
+        Request::ReadDueJob => quick(include_str!("scripts/read-due-job.sh")),
+        Request::NoteTry { job, tries, at } => brief(include_str!("scripts/note-try.sh")).with("JOB", job).with("TRIES", format!("{tries} {at}")),
+        Request::Announce { job, event, text, once } => {
+            brief(r#""${GCLUSTER_LIB%/*}/events" deadline "$GCLUSTER_JOB" "$GCLUSTER_EVENT" "$GCLUSTER_TEXT" "$GCLUSTER_ONCE""#)
+                .with("JOB", job).with("EVENT", event).with("TEXT", text).with("ONCE", once)
+        }
         Request::FindInUse(numbers) => {
             quick(include_str!("scripts/find-in-use.sh")).with("NODES", node_names(numbers))
         }
@@ -196,6 +202,7 @@ fn set_up(record: &Record, node: &Node) -> Script {
         .with("SHELL", &template.shell)
         .with("OWNS_HOME", node.is_master() || !template.share_home)
         .with("IS_SPOT", node.market == Market::Spot)
+        .with("ENDS", node.label(labels::ENDS))
         .with("LOGIN_KEY", &record.login_key)
         .with("HOST_KEY", record.host_key.public().to_openssh())
         .with("CLUSTER_KEY", record.cluster_key.public().to_openssh())

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
+use super::jobs::deadline;
 use super::start::boot_master;
 use super::{Env, Found, activity, stop};
 use crate::engine::ClusterAccess;
@@ -112,13 +113,23 @@ pub async fn jobs(env: &Env, words: &[String]) -> Result<(Vec<ListedJob>, bool)>
         _ => (env.find_for_login(words.first().map(String::as_str)).await?, words.get(1)),
     };
     let cluster = &found.cluster;
-    let mut jobs = read(env, &found, true).await?.jobs.ok_or_else(|| no_slurm(&cluster.name))?;
+    let History { jobs, has_due_job, .. } = read(env, &found, true).await?;
+    let mut jobs = jobs.ok_or_else(|| no_slurm(&cluster.name))?;
+    let has_due_job = has_due_job && !cluster.node("master")?.is_off();
+    if has_due_job
+        && let Some((due, status)) = deadline::status(&env.connect_to_master(&found).await?).await?
+        && let Some(job) = jobs.iter_mut().find(|job| job.id == due)
+    {
+        job.deadline = Some(status);
+    }
     jobs.retain(|job| id.is_none_or(|id| job.is(id)));
     if let Some(id) = id.filter(|_| jobs.is_empty()) {
         return Err(Error::failed(format!("there is no job {id}")).hint("`gcluster jobs` lists them"));
     }
     cluster.drain_warning().iter().for_each(|warning| env.events.warn(warning));
-    if let Some(recovery) = activity::recovery(env, &found).await {
+    if let Some(recovery) =
+        activity::recovery(env, &found).await.filter(|it| !has_due_job || it.healer.is_none())
+    {
         let requeued = Vec::from_iter(jobs.iter().filter(|job| job.requeued).map(|job| job.id.as_str()));
         let requeued = Some(requeued.join(", ")).filter(|ids| !ids.is_empty() && !recovery.is_paused);
         let jobs = requeued.map(|ids| format!(". Requeued for that: job {ids}")).unwrap_or_default();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{Env, NodeChoice, ssh_config};
-use crate::engine::{ClusterAccess, ClusterTxn, ClusterView, Goal, Outcome, Scope, Stopwatch};
+use crate::engine::{ClusterAccess, ClusterTxn, ClusterView, Goal, Move, Outcome, Scope, Stopwatch};
 use crate::model::{
     Cluster, ClusterState, Dollars, Error, ImageName, InstanceType, Kind, Labels, MarketChoice, Node,
     NodeCount, NodeSpec, Result, Span, Template, Zone, labels, names, text,
@@ -97,9 +97,9 @@ pub async fn interrupt(
 
 impl NewNodes {
     fn numbers(&self, template: &Template, cluster: &Cluster) -> Result<Vec<u32>> {
-        let zone = &cluster.node("master")?.zone;
+        let zone = &cluster.workers().next().unwrap_or(cluster.node("master")?).zone;
         if self.zone.as_ref().is_some_and(|wanted| wanted.0 != *zone) {
-            let message = format!("all nodes of {} are in {zone}", cluster.name);
+            let message = format!("the workers of {} are in {zone}", cluster.name);
             return Err(Error::usage(message).hint("remove -z"));
         }
         let count = self.count.map_or(self.names.len().max(1), |count| count.0 as usize);
@@ -126,10 +126,10 @@ impl NewNodes {
     fn spec(&self, usual: &NodeSpec) -> Option<NodeSpec> {
         let mut spec = usual.clone();
         if !self.types.is_empty() {
-            (spec.instance_type, spec.gpus) = (self.types.clone(), None);
+            (spec.instance_type, spec.gpus, spec.reservation) = (self.types.clone(), None, None);
         }
         if self.bid.is_some() {
-            (spec.market, spec.max_price) = (MarketChoice::Spot, self.bid);
+            (spec.market, spec.max_price, spec.reservation) = (MarketChoice::Spot, self.bid, None);
         }
         spec.image = self.image.clone().unwrap_or(spec.image);
         Some(spec).filter(|spec| spec != usual)
@@ -174,13 +174,17 @@ async fn grow(
     access: &ClusterAccess,
     wanted: impl Fn(&Template, &Cluster) -> Result<Template>,
 ) -> Result<Outcome> {
-    let (cx, mut approved) = (&access.cx, None);
+    let (cx, mut approved, mut agreed_to_move) = (&access.cx, None, None);
     loop {
         let mut txn = ClusterTxn::begin(access).await?;
         let was_ready = txn.access.cluster.state() == ClusterState::Ready;
         let template = wanted(&txn.record.template, &txn.access.cluster)?;
         let attempt = async {
-            let goal = Goal::Resize(template.into(), Shortfall::UpTo(txn.missing().len() as u32));
+            let movable = if agreed_to_move.is_some() { txn.movable_workers().await? } else { None };
+            let goal = match movable.filter(|(numbers, _)| Some(numbers) == agreed_to_move.as_ref()) {
+                Some((numbers, _)) => Goal::Move(Move::of_idle(template, numbers).into()),
+                None => Goal::Resize(template.into(), Shortfall::UpTo(txn.missing().len() as u32)),
+            };
             let proposal = txn.propose(goal, None).await?;
             let preview = &proposal.preview;
             if !preview.launches.is_empty() && !approved.is_some_and(|it| preview.is_within(it)) {
@@ -197,7 +201,16 @@ async fn grow(
             }
             txn.apply(proposal, Stopwatch::start()).await.map(Some)
         };
-        match Box::pin(attempt).await {
+        let outcome = match Box::pin(attempt).await {
+            Err(error) if error.kind == Kind::NoCapacity && agreed_to_move.is_none() => {
+                Box::pin(offer_move(access, error))
+                    .await
+                    .map(|numbers| agreed_to_move = Some(numbers))
+                    .map(|()| None)
+            }
+            outcome => outcome,
+        };
+        match outcome {
             Ok(None) => {}
             Ok(Some(outcome)) => return Ok(refreshed(access, outcome)),
             Err(error) if was_ready && error.kind != Kind::Interrupted => {
@@ -206,6 +219,26 @@ async fn grow(
             Err(error) => return Err(error),
         }
     }
+}
+
+/// Workers share one zone, so more can be had elsewhere only by exchanging those that exist. Returns their numbers.
+async fn offer_move(access: &ClusterAccess, refusal: Error) -> Result<Vec<u32>> {
+    let find = async { ClusterTxn::begin(access).await?.movable_workers().await };
+    let Ok(Some((numbers, _))) = find.await else { return Err(refusal) };
+    let nodes = names::list(&numbers);
+    let loss = format!(
+        "The workers' zone has no more. If another has room for all, the idle {nodes} will be terminated, with /scratch and all else that is not shared, and launched again there."
+    );
+    match access.cx.confirm(&[loss], "Move?").await {
+        Ok(()) => access.cx.events.status("Trying all of the workers in another zone"),
+        Err(error) if error.kind == Kind::Usage => {
+            return Err(refusal.hint(format!(
+                "with --yes, other zones are tried too, in which case {nodes} is exchanged as well"
+            )));
+        }
+        Err(_) => return Err(refusal),
+    }
+    Ok(numbers)
 }
 
 async fn shrink(

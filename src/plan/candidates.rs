@@ -1,10 +1,11 @@
 //! The launch order: for each pool, the options that have not been refused.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Observed;
 use crate::model::{
-    Count, Error, Kind, Node, NodeRange, Offer, PRICE_ACCESS, Pool, Result, Template, unpriced,
+    Count, Error, Kind, Market, Node, NodeRange, Offer, PRICE_ACCESS, Pool, Result, Template, unpriced,
 };
 
 /// How many of its missing workers a cluster may do without.
@@ -24,10 +25,13 @@ pub struct Candidates {
     /// How many workers the cluster can do without, and those that it does.
     slack: u32,
     skipped: BTreeSet<u32>,
+    pub(super) workers_may_move: bool,
+    /// Where the master is, or must be.
+    pub(super) home: Option<String>,
 }
 
 impl Candidates {
-    /// Spot comes before on-demand, then the user's order of types, then price.
+    /// Spot comes before on-demand, then the master's zone, then the user's order of types, then price.
     pub fn new(
         template: &Template,
         offers: &[Vec<Offer>],
@@ -65,22 +69,59 @@ impl Candidates {
                 let by_choice = (a.market, a.preference).cmp(&(b.market, b.preference));
                 by_choice.then(a.floor.total_cmp(&b.floor)).then(a.zone.cmp(&b.zone))
             });
-            options.push(affordable);
+            // A move to where the workers are would gain nothing.
+            let is_taken = |it: &Offer| {
+                seen.leaving.iter().any(|node| (node.market, &node.zone) == (it.market, &it.zone))
+            };
+            options.push(affordable.into_iter().filter(|it| !is_taken(it)).collect());
         }
         let slack = if let Shortfall::UpTo(count) = shortfall { count } else { u32::MAX };
-        Ok(Self { pools, options, slack, skipped: BTreeSet::new() })
+        let workers_may_move = template.workers_may_move();
+        let mut candidates =
+            Self { pools, options, slack, skipped: BTreeSet::new(), workers_may_move, home: None };
+        if let Some(master) = seen.nodes.iter().find(|node| node.is_master() && !seen.is_new(node)) {
+            candidates.set_home(&master.zone);
+        }
+        Ok(candidates)
+    }
+
+    fn set_home(&mut self, zone: &str) {
+        self.options.iter_mut().for_each(|options| options.sort_by_key(|it| (it.market, it.zone != zone)));
+        self.home = Some(zone.to_owned());
+    }
+
+    /// Puts first the zones that are likelier to have spot. The master's own stays ahead of them.
+    pub fn rank_zones(&mut self, scores: &BTreeMap<String, u32>) {
+        let score = |offer: &Offer| scores.get(&offer.zone).filter(|_| offer.market == Market::Spot).copied();
+        let is_away = |offer: &Offer| self.home.as_ref().is_some_and(|home| *home != offer.zone);
+        for options in &mut self.options {
+            options.sort_by_key(|it| (it.market, is_away(it), it.preference, Reverse(score(it))));
+        }
+    }
+
+    /// Keeps only the options in these zones, in this order.
+    pub fn keep_zones(&mut self, zones: &[String]) {
+        for options in &mut self.options {
+            options.retain(|option| zones.contains(&option.zone));
+            options.sort_by_key(|option| zones.iter().position(|zone| *zone == option.zone));
+        }
     }
 
     pub fn spare(&self) -> u32 {
         self.slack.saturating_sub(self.skipped.len() as u32)
     }
 
-    /// Keeps only the options in this zone. Returns false if that leaves some nodes without any.
+    /// Ties the master to this zone, and so the workers too unless they may move. Returns false if that leaves
+    /// some nodes without any option.
     pub fn pin(&mut self, zone: &str) -> bool {
-        let is_served =
-            |options: &Vec<Offer>| options.is_empty() || options.iter().any(|option| option.zone == zone);
-        let fits = self.options.iter().all(is_served);
-        self.options.iter_mut().for_each(|options| options.retain(|option| option.zone == zone));
+        self.set_home(zone);
+        let mut fits = true;
+        for (pool, options) in self.pools.iter().zip(&mut self.options) {
+            if !options.is_empty() && (pool.is_master() || !self.workers_may_move) {
+                options.retain(|option| option.zone == zone);
+                fits &= !options.is_empty();
+            }
+        }
         fits
     }
 

@@ -26,27 +26,32 @@ pub enum Place {
 
 // These were fitted to generated traces, never to recorded ones. None bears on being on time.
 const HOUR: f64 = 3600.0;
-/// What is assumed before anything is seen: a day with spot for half of it, lost eight times.
-const PRIOR_SPAN: f64 = 24.0 * HOUR;
-const PRIOR_LOSSES: f64 = 8.0;
-/// A zone's stretches of spot are assumed to be this long, with the weight of half a stretch seen.
-const PRIOR_STRETCH: f64 = 2.0 * HOUR;
-const PRIOR_WEIGHT: f64 = 0.5;
+/// What is assumed before anything is seen: a day and a half, with spot for this share of it.
+const PRIOR_SPAN: f64 = 36.0 * HOUR;
+const PRIOR_SHARE: f64 = 0.15;
+/// A zone's stretches of spot are assumed to be this long, with the weight of an eighth of a stretch seen.
+const PRIOR_STRETCH: f64 = 3.5 * HOUR;
+const PRIOR_WEIGHT: f64 = 0.12;
 /// Spot that has lasted tends to last: this share of its age is added to its expected life.
-const AGE_WEIGHT: f64 = 0.5;
-/// The most of the first slack that is kept for changeovers.
-const RESERVE_SHARE: f64 = 0.7;
-/// The changeovers kept for each expected loss of spot: there and back, and as much again for a bad spell.
-const CHANGEOVERS_PER_LOSS: f64 = 4.0;
+const AGE_WEIGHT: f64 = 0.8;
+/// The slack that is kept for changeovers of this length, as a share of the work that is left.
+const RESERVE_SHARE: f64 = 0.14;
+const USUAL_CHANGEOVER: f64 = 0.2 * HOUR;
+/// A gap in spot that has lasted tends to last too. Beyond this age, it tells no more.
+const OLD_GAP: f64 = 6.0 * HOUR;
+/// To leave on-demand, spot must promise this many times the stay that pays for one changeover.
+const LEAST_RETURN: f64 = 1.6;
+/// And this many changeovers, if the spot to come is as long as the slack.
+const CHANGEOVERS_PER_RETURN: f64 = 4.25;
 
 /// What has been seen of spot since the job began.
 #[derive(Clone, Debug)]
 pub struct SpotRecord {
     now: f64,
     zones: Vec<ZoneRecord>,
-    /// For how long some zone has had spot, and how often the last such zone has lost it.
+    /// For how long some zone has had spot, and until when.
     available: f64,
-    losses: f64,
+    last_available: f64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -59,14 +64,14 @@ struct ZoneRecord {
 
 impl SpotRecord {
     pub fn new(zones: usize) -> Self {
-        Self { now: 0.0, zones: vec![ZoneRecord::default(); zones], available: 0.0, losses: 0.0 }
+        Self { now: 0.0, zones: vec![ZoneRecord::default(); zones], available: 0.0, last_available: 0.0 }
     }
 
     /// `spot` says for each zone whether it has capacity now.
     pub fn observe(&mut self, now: f64, spot: &[bool]) {
         if self.zones.iter().any(|zone| zone.up_since.is_some()) {
             self.available += now - self.now;
-            self.losses += f64::from(!spot.contains(&true));
+            self.last_available = now;
         }
         for (zone, is_up) in self.zones.iter_mut().zip(spot) {
             if *is_up {
@@ -104,13 +109,14 @@ impl DeadlineJob {
             return Place::OnDemand;
         }
 
-        let seen = record.now + PRIOR_SPAN;
         if let Some((zone, life)) = record.best_zone().filter(|_| slack >= 2.0 * self.changeover) {
             let break_even = self.changeover / discount;
             let is_worth_it = if on == Place::OnDemand {
-                // The slack pays for only so many moves, so each must get its share of the spot to come.
-                let to_come = left * (record.available + PRIOR_SPAN / 2.0) / seen;
-                life.min(left) > 2.0 * break_even && life * slack >= to_come * self.changeover
+                // The slack pays for only so many moves, so the more spot is to come, the longer each must last.
+                let to_come =
+                    left * (record.available + PRIOR_SPAN * PRIOR_SHARE) / (record.now + PRIOR_SPAN);
+                life.min(left) > LEAST_RETURN * break_even
+                    && life >= CHANGEOVERS_PER_RETURN * self.changeover * (to_come / slack).sqrt()
             } else {
                 life.min(left) > break_even
             };
@@ -119,9 +125,10 @@ impl DeadlineJob {
             }
         }
 
-        let losses_to_come = left * (record.losses + PRIOR_LOSSES) / seen;
-        let reserve = (losses_to_come * CHANGEOVERS_PER_LOSS * self.changeover)
-            .min(RESERVE_SHARE * (self.deadline - self.work) * left / self.work);
+        // A young gap may close soon, and to wait it out saves a changeover; so the reserve grows with its age.
+        let gap = (record.now - record.last_available).min(OLD_GAP);
+        let [changeover, with_gap] = [self.changeover, self.changeover + gap].map(|it| it / USUAL_CHANGEOVER);
+        let reserve = left * RESERVE_SHARE * changeover.powf(0.2) * with_gap.powf(0.1);
         // To leave on-demand and wait would cost a changeover, and it seldom earns that back.
         let can_wait = on == Place::Nowhere && slack - self.tick >= reserve + self.changeover;
         if can_wait { Place::Nowhere } else { Place::OnDemand }
@@ -186,10 +193,22 @@ mod tests {
     #[test]
     fn spot_that_is_too_brief_or_no_cheaper_is_passed_over() {
         let moves = replay(JOB, |tick, _| [tick % 2 == 0, false]).unwrap();
-        // Seven stretches of 600 s bring the expected life below the 1080 s that pay for a changeover.
-        assert_eq!(moves.iter().filter(|it| **it == Place::Spot(0)).count(), 7);
+        // Three stretches of 600 s bring the expected life below the 1080 s that pay for a changeover.
+        assert_eq!(moves.iter().filter(|it| **it == Place::Spot(0)).count(), 3);
         let dear = DeadlineJob { spot_price: 3.0, ..JOB };
         assert_eq!(replay(dear, |_, _| [true, true]).unwrap(), [Place::OnDemand]);
+    }
+
+    #[test]
+    fn with_the_same_slack_a_young_gap_is_waited_out_and_an_old_one_is_not() {
+        let after = |spot_until: f64| {
+            let mut record = SpotRecord::new(1);
+            for (now, spot) in [(0.0, true), (spot_until, false), (10.0 * HOUR, false)] {
+                record.observe(now, &[spot]);
+            }
+            JOB.next_place(&record, 5.5 * HOUR, Place::Nowhere)
+        };
+        assert_eq!([after(9.9 * HOUR), after(6.0 * HOUR)], [Place::Nowhere, Place::OnDemand]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The one planner: from the nodes that exist to the nodes that a template wants.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Candidates;
 use crate::model::{
@@ -11,6 +11,8 @@ use crate::model::{
 pub struct Observed {
     /// Those that are not terminating.
     pub nodes: Vec<Node>,
+    /// Workers that end once new ones of the same numbers have been launched. They are not among `nodes`.
+    pub leaving: Vec<Node>,
     /// A killed command's launches, whose nodes may exist though no listing shows them.
     pub unconfirmed: Vec<Launch>,
     /// Marks what this command makes. Nothing is lost by giving that up.
@@ -34,13 +36,15 @@ impl Observed {
         node.label(labels::RUN) == self.run
     }
 
-    /// Workers that are not wanted, and the doubles that two killed starts can leave.
+    /// Workers that are not wanted, and what a killed start or move can leave: doubles, and strays in another zone.
     pub fn surplus(&self, wanted: &Template) -> Vec<Node> {
         let (mut nodes, mut taken, workers) =
             (Vec::from_iter(&self.nodes), BTreeSet::new(), wanted.worker_numbers());
         nodes.sort_by_key(|node| (!node.was_ready(), node.launched));
+        let zone = nodes.iter().find(|node| !node.is_master()).map(|node| node.zone.clone());
         nodes.retain(|node| {
-            let is_double = !taken.insert(node.number()) && !node.was_ready();
+            let is_stray = !node.is_master() && Some(&node.zone) != zone.as_ref();
+            let is_double = (is_stray || !taken.insert(node.number())) && !node.was_ready();
             is_double || !(node.is_master() || workers.contains(&node.number()))
         });
         nodes.into_iter().cloned().collect()
@@ -59,8 +63,8 @@ pub enum Action {
     Launch(NodeRange, Box<Offer>),
     /// These workers cannot be had, and the cluster can do without them.
     Skip(NodeRange),
-    /// The nodes' zone cannot hold the rest, but another zone may hold them all. It ends a plan.
-    LeaveZone,
+    /// The zone of these nodes, by id, cannot hold the rest, but another zone may hold them all. It ends a plan.
+    LeaveZone(Vec<String>),
     /// No option is left. It ends a plan.
     Fail,
 }
@@ -77,7 +81,7 @@ pub struct Plan {
 impl Plan {
     /// Fails if no launch could complete the cluster.
     pub fn launches(&self) -> Result<Vec<(NodeRange, Offer)>> {
-        if let Some(Action::LeaveZone | Action::Fail) = self.actions.last() {
+        if let Some(Action::LeaveZone(_) | Action::Fail) = self.actions.last() {
             return Err(Error::new(Kind::NoCapacity, "no one zone offers every node of this cluster")
                 .hint("choose other types, or raise `max_price`"));
         }
@@ -108,17 +112,15 @@ pub fn reconcile(wanted: &Template, seen: &Observed, candidates: &Candidates) ->
 
     taken.extend(seen.unconfirmed.iter().flat_map(|it| it.first..it.first + it.count));
     let max_hourly = candidates.max_hourly(&taken, |offer| offer.floor);
-    let zone = kept.iter().min_by_key(|node| node.number()).map(|node| node.zone.clone());
-    let mut zone = zone.or(seen.unconfirmed.first().map(|launch| launch.offer.zone.clone()));
-    let holds_no_files = |node: &&Node| seen.is_new(node) || !(node.is_master() || node.was_ready());
-    let can_move = seen.unconfirmed.is_empty() && kept.iter().all(holds_no_files);
+    let mut zones = BTreeMap::from_iter(seen.unconfirmed.iter().map(|it| (it.first, it.offer.zone.clone())));
+    zones.extend(kept.iter().map(|node| (node.number(), node.zone.clone())));
     let mut candidates = candidates.clone();
-    while let Some(action) = next_launch(&candidates, &taken, zone.as_deref(), can_move) {
+    while let Some(action) = next_launch(&candidates, &taken, &zones, seen, &kept) {
         actions.push(action.clone());
         match action {
             Action::Launch(range, offer) => {
                 taken.extend(range.numbers());
-                zone = Some(offer.zone);
+                zones.insert(range.first, offer.zone);
             }
             Action::Skip(range) => candidates.skip(range.numbers()),
             _ => break,
@@ -127,28 +129,42 @@ pub fn reconcile(wanted: &Template, seen: &Observed, candidates: &Candidates) ->
     Plan { actions, max_hourly, hourly_bound }
 }
 
-/// All nodes share one zone, which the first launch chooses among those that could hold them all.
+/// The workers share one zone, which their first launch chooses among those that could hold them all. The master
+/// is there too, unless its own zone is settled and the workers may move. `zones` is by node number.
 fn next_launch(
     candidates: &Candidates,
     taken: &BTreeSet<u32>,
-    zone: Option<&str>,
-    can_move: bool,
+    zones: &BTreeMap<u32, String>,
+    seen: &Observed,
+    kept: &[&Node],
 ) -> Option<Action> {
-    let missing = candidates.missing(taken);
+    let mut missing = candidates.missing(taken);
     let range = *missing.first()?;
+    let is_apart = candidates.workers_may_move && candidates.home.is_some();
+    let shares_zone = |is_master: bool| !is_apart || is_master == (range.first == names::MASTER);
+    missing.retain(|it| shares_zone(it.first == names::MASTER));
+    let zone = zones.iter().find(|(number, _)| shares_zone(**number == names::MASTER)).map(|(_, zone)| zone);
+
     let is_here = |other: &str| zone.is_none_or(|zone| zone == other);
-    let zones = candidates.zones_for(missing.iter().map(|range| range.pool));
-    let fits = |offer: &&Offer| is_here(&offer.zone) && zones.contains(offer.zone.as_str());
+    let common = candidates.zones_for(missing.iter().map(|range| range.pool));
+    let fits = |offer: &&Offer| is_here(&offer.zone) && common.contains(offer.zone.as_str());
     if let Some(offer) = candidates.options(range.pool).iter().find(fits) {
         return Some(Action::Launch(range, Box::new(offer.clone())));
     }
+
     let is_hopeless = |range: &&NodeRange| !candidates.options(range.pool).iter().any(|it| is_here(&it.zone));
-    let has_other_zone = !candidates.zones_for(0..candidates.pools.len()).is_empty();
-    Some(match missing.iter().rfind(is_hopeless) {
+    let pools = (0..candidates.pools.len()).filter(|pool| shares_zone(candidates.pools[*pool].is_master()));
+    let has_other_zone = !candidates.zones_for(pools).is_empty();
+    let there = Vec::from_iter(kept.iter().filter(|node| shares_zone(node.is_master())));
+    let holds_no_files = |node: &Node| seen.is_new(node) || !(node.is_master() || node.was_ready());
+    let can_leave =
+        !there.is_empty() && seen.unconfirmed.is_empty() && there.iter().all(|it| holds_no_files(it));
+    // Each pool may still have some zone, and no zone all pools.
+    Some(match missing.iter().rfind(is_hopeless).or(missing.last().filter(|_| is_apart)) {
         Some(&range) if range.first != names::MASTER && range.count <= candidates.spare() => {
             Action::Skip(range)
         }
-        _ if zone.is_some() && can_move && has_other_zone => Action::LeaveZone,
+        _ if can_leave && has_other_zone => Action::LeaveZone(there.iter().map(|it| it.id.clone()).collect()),
         _ => Action::Fail,
     })
 }

@@ -1,5 +1,6 @@
 //! What gcluster needs from a cloud. The provider is the truth; local files are only a cache.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use async_trait::async_trait;
@@ -131,6 +132,11 @@ pub trait Pricing: Send + Sync {
 #[async_trait]
 pub trait Launcher: Send + Sync {
     fn preflight(&self) -> &Preflight;
+
+    /// By zone, higher where the workers are likelier to be had on spot. Empty if that is not known.
+    async fn spot_scores(&self) -> BTreeMap<String, u32> {
+        BTreeMap::new()
+    }
 
     /// Slow work that costs nothing and is safe to abandon.
     async fn warm_up(&self) -> Result<()> {

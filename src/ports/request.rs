@@ -63,6 +63,12 @@ pub enum Request<'a> {
     DrainLost(&'a [&'a str]),
     /// Reports a `MasterStatus`.
     Status { with_demand: bool },
+    /// Reports a `DueJob`, if the queue has one.
+    ReadDueJob,
+    /// Keeps the count of its tries for spot, and the time of the last.
+    NoteTry { job: &'a str, tries: u32, at: i64 },
+    /// Adds an event about it to the history. With `once`, only if it has none of that kind.
+    Announce { job: &'a str, event: &'a str, text: &'a str, once: bool },
     /// Reports as `used` those of these workers on which someone works outside the queue.
     FindInUse(&'a [u32]),
     /// Ends all healing until the next start. Reports `watched` if some watcher has yet to notice.

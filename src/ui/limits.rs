@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::model::{Cause, Cluster, ClusterState, Deadline, Template, labels, text};
+use crate::model::{Cause, Cluster, ClusterState, Deadline, DeadlineStatus, Template, labels, text};
 
 pub fn clock(second: i64) -> String {
     let time = Timestamp::from_second(second).unwrap_or_default();
@@ -27,6 +27,35 @@ pub fn describe(template: &Template, deadline: Option<&Deadline>, now: i64) -> S
         limits if limits.is_empty() => "No limit is set: it runs until you stop or terminate it.".to_owned(),
         limits => format!("It powers itself off {}.", limits.join(", or ")),
     }
+}
+
+/// How a job with a deadline is getting on.
+pub fn deadline(job: &str, status: &DeadlineStatus) -> String {
+    let due = status.due.parse().map_or(status.due.clone(), |it: Timestamp| clock(it.as_second()));
+    let [left, slack, changeover] =
+        [status.work_left_seconds, status.slack_seconds, status.changeover_seconds].map(text::span);
+    let slack = if status.slack_seconds < 0 {
+        format!("so it will be {slack} late")
+    } else {
+        format!("and {slack} of slack")
+    };
+    let place = match (status.market, &status.zone) {
+        (Some(market), Some(zone)) => format!("is on {market} workers in {zone}"),
+        _ => "waits for workers".to_owned(),
+    };
+    let verb = if status.saving < 0.0 { "cost" } else { "saved" };
+    let (amount, more) = (text::dollars(status.saving.abs()), if status.saving < 0.0 { " more" } else { "" });
+    [
+        format!(
+            "Job {job} is due at {due}. It has {left} of work left, {slack}; a move is allowed {changeover}."
+        ),
+        format!("It {place}: {}.", status.why),
+        format!(
+            "Against on-demand it has {verb} about {amount}{more} so far, and has asked for spot {}.",
+            text::count(status.spot_tries, "time")
+        ),
+    ]
+    .join("\n")
 }
 
 fn number(cluster: &Cluster, key: &str) -> Option<i64> {

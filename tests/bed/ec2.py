@@ -21,7 +21,7 @@ import catalog
 import net
 from fabric import Fabric
 from images import Images
-from launch import check_tags, launch, require
+from launch import check_tags, find_reservation, launch, require
 from volumes import Volumes
 from world import GONE, Json, World
 
@@ -193,6 +193,28 @@ class Ec2(Fabric, Images, Volumes, moto.ec2.responses.EC2Response):
         patterns = filters.get("instance-type", ["*"])
         found = sorted({name for pattern in patterns for name in fnmatch.filter(names, pattern)})
         return ActionResult({"InstanceTypes": [INSTANCE_TYPES[name] for name in found if name in INSTANCE_TYPES]})
+
+    def get_spot_placement_scores(self) -> ActionResult:
+        require(self.params.get("InstanceTypes") and self.params["TargetCapacity"] > 0, "Name types and a capacity.")
+        require(self.params.get("SingleAvailabilityZone"), "The bed scores only zones.")
+        require(self.params.get("RegionNames") == [self.region], "The bed scores only its own region.")
+        scores = {fault["zone"]: fault["score"] for fault in self.world.faults if fault.name == "spot-score"}
+        zones = [
+            {"Region": self.region, "AvailabilityZoneId": zone.zone_id, "Score": scores.get(zone.name, 1)}
+            for zone in self.ec2_backend.describe_availability_zones()
+        ]
+        return ActionResult({"SpotPlacementScores": zones})
+
+    def describe_capacity_reservations(self) -> ActionResult:
+        (name,) = self.params["CapacityReservationIds"]
+        it = find_reservation(self.world, name)
+        ends = datetime.fromtimestamp(it["block_ends"], UTC) if it["block_ends"] else None
+        found = {
+            "CapacityReservationId": name, "InstanceType": it["type"], "AvailabilityZone": it["zone"],
+            "TotalInstanceCount": it["count"], "State": it["state"], "StartDate": utcnow(), "EndDate": ends,
+            "ReservationType": "capacity-block" if ends else "default",
+        }  # fmt: skip
+        return ActionResult({"CapacityReservations": [found]})
 
     def cancel_spot_instance_requests(self) -> ActionResult:
         names, known = self.params["SpotInstanceRequestIds"], self.ec2_backend.spot_instance_requests

@@ -23,6 +23,10 @@ KNOWN: dict[str, dict[str, Any]] = {
     "late-close": {"seconds": 30.0},
     # Every spot instance has the launch index 0.
     "same-index": {},
+    # A zone has this spot placement score; the others have 1.
+    "spot-score": {"zone": "", "score": 9},
+    # A capacity reservation, or a block that ends at this Unix time.
+    "reservation": {"id": "", "type": "", "zone": "", "count": 1, "state": "active", "block_ends": 0},
     "on-demand-price": {"type": "", "price": 1.0},
     # The account is on AWS's Free plan.
     "free-plan": {},

@@ -70,19 +70,21 @@ def needs(world: World, call: Json) -> Iterator[Need]:
     if service == "ssm":
         yield action, f"arn:aws:ssm:{region}::parameter{request['Name']}", {}
         return
-    if service != "ec2" or name.startswith("Describe"):
+    if service != "ec2" or name.startswith(("Describe", "GetSpotPlacementScores")):
         yield action, "*", {}
         return
     tags = requested_tags(request)
     for kind in tags:
         yield "ec2:CreateTags", f"{prefix}:{kind}/*", {"ec2:CreateAction": name}
     if name == "RunInstances":
-        spot = ["spot-instances-request"] if "InstanceMarketOptions.MarketType" in request else []
+        spot = ["spot-instances-request"] if request.get("InstanceMarketOptions.MarketType") == "spot" else []
         for kind in "instance", "volume", "network-interface", "subnet", "security-group", *spot:
             yield action, f"{prefix}:{kind}/*", {} if kind in spot else tags.get(kind, {})
         yield action, f"arn:aws:ec2:{region}::image/{request['ImageId']}", {}
         if group := request.get("Placement.GroupName"):
             yield action, f"{prefix}:placement-group/{group}", {}
+        if reserved := request.get("CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId"):
+            yield action, f"{prefix}:capacity-reservation/{reserved}", {}
         if profile := request.get("IamInstanceProfile.Name"):
             yield "iam:PassRole", role_arn(world, profile), {"iam:PassedToService": "ec2.amazonaws.com"}
         return

@@ -68,6 +68,27 @@ def check_tags(specifications: list[Json]) -> None:
             require(not tag["Key"].startswith("aws:"), "Tag keys starting with 'aws:' are reserved.")
 
 
+def spot_options(spec: Json) -> Json | None:
+    market = spec.get("InstanceMarketOptions")
+    return None if not market or market.get("MarketType") == "capacity-block" else market
+
+
+def find_reservation(world: World, name: str) -> Any:
+    found = [fault for fault in world.faults if fault.matches("reservation", id=name)]
+    require(found, f"The capacity reservation '{name}' was not found.", "InvalidCapacityReservationId.NotFound")
+    return found[-1]
+
+
+def reserved_room(world: World, ec2: Any, spec: Json, name: str, zone: str) -> tuple[int, Refusal]:
+    it, market = find_reservation(world, name), spec.get("InstanceMarketOptions", {}).get("MarketType")
+    require(it["state"] == "active", "The capacity reservation is not active.")
+    require((it["type"], it["zone"]) == (spec["InstanceType"], zone), "The reservation's attributes do not match.")
+    require(market == ("capacity-block" if it["block_ends"] else None), "The market type does not match.")
+    require("GroupName" not in spec.get("Placement", {}), "The reservation is not in that placement group.")
+    used = sum(getattr(i, "reserved_in", None) == name and i.state not in GONE for i in ec2.all_instances())
+    return it["count"] - used, Refusal("ReservationCapacityExceeded", "The reservation has too little capacity.")
+
+
 def check(ec2: Any, spec: Json) -> None:
     kind, image = spec["InstanceType"], spec["ImageId"]
     require(image in ec2.amis, f"The image id '[{image}]' does not exist", "InvalidAMIID.NotFound")
@@ -81,7 +102,7 @@ def check(ec2: Any, spec: Json) -> None:
     mixed = "InvalidParameterCombination"
     top_level = any(map(spec.get, ("SubnetId", "SecurityGroupIds", "SecurityGroups")))
     require(not (spec.get("NetworkInterfaces") and top_level), "Subnet and groups go in the interface.", mixed)
-    if market := spec.get("InstanceMarketOptions"):
+    if market := spot_options(spec):
         spot = market.get("SpotOptions", {})
         stops = spot.get("InstanceInterruptionBehavior", "terminate") != "terminate"
         require(stops == (spot.get("SpotInstanceType") == "persistent"), "Only persistent requests stop.", mixed)
@@ -171,7 +192,7 @@ def launch(world: World, ec2: Any, spec: Json) -> Any:
     require(not world.fault("free-plan"), free, "InvalidParameterCombination")
     if profile := spec.get("IamInstanceProfile", {}).get("Name"):
         check_profile(world, profile)
-    kind, spot = spec["InstanceType"], spec.get("InstanceMarketOptions")
+    kind, spot = spec["InstanceType"], spot_options(spec)
     nic = dict((spec.get("NetworkInterfaces") or [{"DeviceIndex": 0, "SubnetId": spec.get("SubnetId")}])[0])
     subnet = ec2.get_subnet(nic["SubnetId"])
     zone = subnet.availability_zone
@@ -186,6 +207,9 @@ def launch(world: World, ec2: Any, spec: Json) -> Any:
     if bid := spot and spot.get("SpotOptions", {}).get("MaxPrice"):
         require(float(bid) >= catalog.current(kind, zone), f"{bid} is below the Spot price.", "SpotMaxPriceTooLow")
     count, refusal = room(world, ec2, kind, zone, "spot" if spot else "on-demand")
+    target = spec.get("CapacityReservationSpecification", {}).get("CapacityReservationTarget", {})
+    if reserved_in := target.get("CapacityReservationId"):
+        count, refusal = reserved_room(world, ec2, spec, reserved_in, zone)
     if count < spec["MinCount"]:
         raise refusal
 
@@ -204,7 +228,7 @@ def launch(world: World, ec2: Any, spec: Json) -> Any:
             instance.launch_time -= timedelta(seconds=clock["backdate"])
         if spot and world.fault("same-index"):
             instance.ami_launch_index = 0
-        instance.placement_group, instance.profile = placement, profile
+        instance.placement_group, instance.profile, instance.reserved_in = placement, profile, reserved_in
         instance.adapters = sum(it.get("InterfaceType", "").startswith("efa") for it in interfaces)
         # moto leaves these out, and a policy may depend on them.
         instance.nics[0].add_tags(convert_tag_spec(spec.get("TagSpecifications", [])).get("network-interface", {}))

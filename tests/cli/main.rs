@@ -4,6 +4,7 @@
 mod access;
 mod account;
 mod buckets;
+mod capacity;
 mod config;
 mod containers;
 mod contract;
@@ -11,6 +12,7 @@ mod counts;
 mod crashes;
 mod credentials;
 mod deadline_policy;
+mod deadlines;
 mod distributions;
 mod doctor;
 mod efa;

@@ -4,7 +4,7 @@ use crate::harness::*;
 use crate::jobs::QUICK_SLURM;
 
 /// A user in the example's folder, whose PyTorch is the bed's build for CPUs.
-fn example() -> Bed {
+pub fn example() -> Bed {
     let bed = Bed::new("");
     let (conda, index) =
         (bed.serve_folder("/conda", &cached("conda")), bed.serve_folder("/index", &cached("index")));

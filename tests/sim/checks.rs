@@ -25,7 +25,7 @@ pub fn wants(world: &World, sizes: &[u32]) {
     world.require(sizes.contains(&size), || format!("the record wants {size} nodes, not one of {sizes:?}"));
 }
 
-/// Exactly the wanted nodes run, in one zone. Each knows the others, and has the record's limits.
+/// Exactly the wanted nodes run, the workers in one zone. Each knows the others, and has the record's limits.
 pub fn is_ready(world: &World) {
     let state = world.state();
     let Some(record) = state.record() else { return world.require(false, || "there is no master".into()) };
@@ -34,9 +34,12 @@ pub fn is_ready(world: &World) {
         .require(state.numbers() == wanted, || format!("it has {:?}, and wants {wanted:?}", state.numbers()));
     let nodes = state.cluster().nodes;
     let addresses = BTreeSet::from_iter(nodes.iter().map(|node| node.private_address()));
-    world.require(nodes.iter().all(|node| node.zone == nodes[0].zone), || "it is in two zones".into());
+    world.require(nodes.iter().skip(1).all(|node| node.zone == nodes[1].zone), || {
+        "its workers are in two zones".into()
+    });
     for machine in state.alive() {
         let name = machine.node.name();
+        world.require(machine.takes_jobs, || format!("{name} is closed to jobs"));
         world.require(machine.members == addresses, || format!("{name} knows of {:?}", machine.members));
     }
     let listed = state.cluster().state();

@@ -10,7 +10,7 @@ use gcluster::model::*;
 use gcluster::ports::{Backend, Launcher, Power, PriceQuery, Pricing, Provider, Registry};
 
 use crate::process::{Call, Process};
-use crate::world::{DOLLARS_AN_HOUR, LAG, Machine, State};
+use crate::world::{DOLLARS_AN_HOUR, LAG, Machine, SPOT_DOLLARS_AN_HOUR, State};
 
 pub const REGION: &str = "us-east-1";
 pub const ZONES: [&str; 2] = ["us-east-1a", "us-east-1b"];
@@ -47,6 +47,11 @@ pub fn offer(zone: &str) -> Offer {
         image: "image".into(),
         terms: serde_json::Value::Null,
     }
+}
+
+fn spot_offer(zone: &str) -> Offer {
+    let price = SPOT_DOLLARS_AN_HOUR;
+    Offer { market: Market::Spot, price: Some(price), floor: price, quota: "spot".into(), ..offer(zone) }
 }
 
 /// As it is just after its launch.
@@ -100,6 +105,11 @@ impl Cloud {
 
     async fn change(&self, verb: &str, nodes: &[Node], to: NodeState) -> Result<()> {
         let change = |state: &mut State, id: &str| {
+            let (number, has_due_job) = (state.machine(id).node.number(), state.job.is_some());
+            let has_successor =
+                state.machines.iter().rfind(|it| it.node.number() == number).unwrap().node.id != id;
+            let may_go =
+                number > 0 && self.process.world.live().allows_moves && (has_successor || has_due_job);
             let Machine { node, has_files, is_given_up, .. } = state.machine(id);
             if !node.is_alive() {
                 return;
@@ -107,6 +117,7 @@ impl Cloud {
             let is_lost = to == NodeState::Terminating
                 && *has_files
                 && !*is_given_up
+                && !may_go
                 && !(self.process.may_end)(node.number());
             self.process.world.require(!is_lost, || format!("lost data: {} was terminated", node.name()));
             node.ended_on_request = to != NodeState::Pending;
@@ -163,7 +174,13 @@ impl Provider for Cloud {
     }
 
     async fn resolve(&self, template: &Template) -> Result<Box<dyn Launcher>> {
-        let offers = vec![ZONES.map(offer).to_vec(); template.pools().len()];
+        let of_pool = |pool: &Pool| {
+            let spot =
+                ZONES.map(spot_offer).into_iter().filter(|_| pool.spec.market != MarketChoice::OnDemand);
+            spot.chain(ZONES.map(offer).into_iter().filter(|_| pool.spec.market != MarketChoice::Spot))
+                .collect()
+        };
+        let offers = template.pools().iter().map(of_pool).collect();
         let preflight = self.read("resolve", |_| Preflight { offers, ..Preflight::default() }).await?;
         Ok(Box::new(Resolved { cloud: self.clone(), preflight, made: Mutex::default() }))
     }
@@ -253,15 +270,28 @@ impl Resolved {
         }
         let zone = launch.offer.zone.as_str();
         let used = state.alive().filter(|it| it.node.zone == zone).count();
-        let count =
-            state.capacity.get(zone).map_or(launch.count, |room| launch.count.min((room - used) as u32));
-        if count < launch.least {
+        let count = state
+            .capacity
+            .get(zone)
+            .map_or(launch.count, |room| launch.count.min(room.saturating_sub(used) as u32));
+        if count < launch.least || state.sold_out.iter().any(|it| *it == (launch.offer.market, zone)) {
             return Err(LaunchError::Refused("no capacity".into()));
         }
         for number in launch.first..launch.first + count {
-            let is_allowed = world.live().allows_doubles || !state.numbers().contains(&number);
+            // A move launches a worker's successor elsewhere before it ends the worker.
+            let is_succeeded = |it: &Machine| {
+                number > 0
+                    && it.node.was_ready()
+                    && (it.node.market, it.node.zone.as_str()) != (launch.offer.market, zone)
+            };
+            let mut same = state.alive().filter(|it| it.node.number() == number);
+            let is_allowed = same.all(is_succeeded) || world.live().allows_doubles;
+            drop(same);
             world.require(is_allowed, || format!("double launch: {} exists", names::node(number)));
-            let node = node(state.machines.len(), number, zone, launch.labels.clone());
+            let node = Node {
+                market: launch.offer.market,
+                ..node(state.machines.len(), number, zone, launch.labels.clone())
+            };
             let id = node.id.clone();
             state.machines.push(Machine {
                 node,
@@ -280,6 +310,7 @@ impl Resolved {
                 members: Default::default(),
                 is_set_up: false,
                 is_paused: false,
+                takes_jobs: false,
             });
             world.change(state, &id, NodeState::Pending);
         }

@@ -17,6 +17,8 @@ pub const NEW_IDLE_TIMEOUT: u64 = 5 * 3600;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Command {
     Start,
+    /// With `--wait`, for this many seconds.
+    StartWaiting(u64),
     /// With `--region`, naming one that the config does not.
     StartElsewhere,
     /// Fails if it would launch.
@@ -89,7 +91,9 @@ impl User {
         }
         let process = Process::new(&self.world, self.laptop, may_end, fault);
         process.note(&format!("$ {command:?}"));
-        let config = format!("[cluster.lab]\nsize = 3\ninstance_type = 'g6.xlarge'\n{}", self.template);
+        let market = if self.template.contains("market") { "" } else { "market = 'on-demand'" };
+        let config =
+            format!("[cluster.lab]\nsize = 3\ninstance_type = 'g6.xlarge'\n{market}\n{}", self.template);
         let (mut env, mut killed) = (laptop::env(&process, &config), process.killed.subscribe());
         let ctrl_c = async {
             if let Command::Watch(seconds) = command {
@@ -129,6 +133,11 @@ async fn operate(env: &mut Env, command: Command) -> Result<()> {
     };
     match command {
         Command::Start => ops::start::start(env, &start(false)).await.map(drop),
+        Command::StartWaiting(seconds) => {
+            let mut request = start(false);
+            request.options.wait = Some(Duration::from_secs(seconds));
+            ops::start::start(env, &request).await.map(drop)
+        }
         Command::StartElsewhere => {
             env.regions = vec!["us-west-2".parse().unwrap()];
             ops::start::start(env, &start(false)).await.map(drop)

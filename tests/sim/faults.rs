@@ -10,7 +10,7 @@ use crate::process::Fault;
 use crate::world::{State, World};
 
 /// `judge` looks at the world as the command left it. Then `start` must repair the cluster, and `terminate` end it.
-fn at_every_call(
+pub fn at_every_call(
     state: State,
     template: &'static str,
     command: Command,
@@ -18,6 +18,7 @@ fn at_every_call(
 ) {
     let case = |name, fault: Option<(usize, Fault)>| {
         cases::run(name, &state, template, seed(), async |user: &User| {
+            user.world.live().allows_moves = !state.sold_out.is_empty() || template.contains("spot");
             let (ran, world) = (user.run(command, fault).await, &user.world);
             if !world.live().violations.is_empty() {
                 return ran.calls;
@@ -25,6 +26,7 @@ fn at_every_call(
             let fault = fault.map(|(_, fault)| fault);
             judge(world, &ran, fault);
             world.state().machines.iter_mut().for_each(|it| it.disk_is_full = false);
+            world.state().sold_out.clear();
             if command != Command::Terminate {
                 let numbers = world.state().numbers();
                 let launched = world.state().machines.len();
@@ -58,7 +60,7 @@ fn at_every_call(
 }
 
 /// A reclaim may come too late for the command to see.
-fn is_ready_if_it_says_so(world: &World, ran: &Ran, fault: Option<Fault>) {
+pub fn is_ready_if_it_says_so(world: &World, ran: &Ran, fault: Option<Fault>) {
     if ran.succeeded() && fault != Some(Fault::Reclaim) {
         checks::is_ready(world);
     }

@@ -10,8 +10,11 @@ mod process;
 mod ssh;
 mod world;
 
+mod deadlines;
 mod faults;
+mod job;
 mod life;
+mod moves;
 mod planner;
 mod policies;
 mod races;

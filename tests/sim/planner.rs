@@ -41,6 +41,7 @@ fn plan(template: &Template, seen: &Observed, zones: [&[&str]; 2], shortfall: Sh
         Action::Launch(range, offer) => format!("launch {:?} in {}", range.numbers(), offer.zone),
         Action::Skip(range) => format!("skip {:?}", range.numbers()),
         Action::Terminate(ids) => format!("terminate {}", ids.join(" ")),
+        Action::LeaveZone(ids) => format!("leave with {}", ids.join(" ")),
         Action::Start(ids) => format!("start {}", ids.join(" ")),
         other => format!("{other:?}"),
     };
@@ -82,14 +83,41 @@ fn only_nodes_without_files_leave_a_full_zone() {
     let last =
         |worker| plan(&template(2), &seen([worker]), [&ZONES, &[B]], Shortfall::UpTo(0)).pop().unwrap();
     let of_a_killed_start = node(1, 1, A, Labels::default());
-    assert_eq!([new(1, 1, A), of_a_killed_start, old(1)].map(last), ["LeaveZone", "LeaveZone", "Fail"]);
+    assert_eq!(
+        [new(1, 1, A), of_a_killed_start, old(1)].map(last),
+        ["leave with i-1", "leave with i-1", "Fail"]
+    );
 }
 
 #[test]
 fn workers_are_skipped_only_as_far_as_allowed() {
-    let plan = |shortfall| plan(&template(3), &seen([old(0)]), [&[B], &ZONES], shortfall);
+    let plan = |shortfall| plan(&template(4), &seen([old(0), old(3)]), [&[B], &ZONES], shortfall);
     assert_eq!(plan(Shortfall::UpTo(1)), ["Fail"]);
     assert_eq!(plan(Shortfall::UpTo(2)), ["skip 1..3"]);
+}
+
+#[test]
+fn workers_leave_the_masters_zone_only_when_it_is_full_and_the_template_allows() {
+    let first = |template: &Template, zones| {
+        plan(template, &seen([old(0)]), [zones, &ZONES], Shortfall::UpTo(0)).remove(0)
+    };
+    assert_eq!(first(&template(3), &[B, A]), "launch 1..3 in us-east-1a");
+    assert_eq!(first(&template(3), &[B]), "launch 1..3 in us-east-1b");
+    for tied in [
+        Template { efa: true, ..template(3) },
+        Template { placement_group: true, ..template(3) },
+        Template { zone: Some(A.parse().unwrap()), ..template(3) },
+    ] {
+        assert_eq!(first(&tied, &[B]), "Fail");
+    }
+}
+
+#[test]
+fn a_worker_joins_the_others_and_not_the_master() {
+    let away = Node { zone: B.into(), ..old(1) };
+    assert_eq!(usual_plan(&template(3), &seen([old(0), away])), ["launch 2..3 in us-east-1b"]);
+    let new = seen([old(0), new(7, 1, A)]);
+    assert_eq!(plan(&template(3), &new, [&[B], &ZONES], Shortfall::UpTo(0)), ["leave with i-7"]);
 }
 
 #[test]
@@ -139,7 +167,7 @@ proptest! {
                 None => break,
                 Some(Action::Fail) => return Ok(()),
                 Some(Action::Terminate(ids)) => seen.nodes.retain(|node| !ids.contains(&node.id)),
-                Some(Action::LeaveZone) => seen.nodes.clear(),
+                Some(Action::LeaveZone(ids)) => seen.nodes.retain(|node| !ids.contains(&node.id)),
                 Some(Action::Skip(range)) => candidates.skip(range.numbers()),
                 Some(Action::Launch(range, offer)) => {
                     prop_assert!(seen.numbers().is_disjoint(&range.numbers().collect()), "a double launch");
@@ -160,6 +188,6 @@ proptest! {
         prop_assert_eq!(numbers.len(), seen.nodes.len());
         prop_assert!(numbers.contains(&0) && numbers.iter().all(|number| *number < size));
         prop_assert!(numbers.len() as u32 + slack >= size);
-        prop_assert_eq!(BTreeSet::from_iter(seen.nodes.iter().map(|node| &node.zone)).len(), 1);
+        prop_assert!(BTreeSet::from_iter(seen.nodes.iter().filter(|it| !it.is_master()).map(|it| &it.zone)).len() <= 1);
     }
 }

@@ -13,6 +13,7 @@ use ssh_key::public::{Ed25519PublicKey, KeyData};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use crate::job;
 use crate::process::{Call, Process};
 use crate::world::Machine;
 
@@ -174,7 +175,8 @@ impl RootShell for Connection {
             let now = world.unix_time(&state);
             let machine = state.machine(&self.id);
             machine.disk_is_full |= fills_disk;
-            carry_out(machine, request, now)
+            let report = carry_out(machine, request, now)?;
+            Ok::<_, &str>([report, job::answer(&mut state, request)].concat())
         };
         let outcome = self.send(call, name, effect).await?;
         match &outcome {
@@ -194,6 +196,8 @@ fn describe(request: &Request) -> (Call, &'static str) {
         Request::ReadRecord => (Call::NodeRead, "read the record"),
         Request::Recall(_) => (Call::NodeRead, "recall"),
         Request::Status { .. } => (Call::NodeRead, "status"),
+        Request::ReadDueJob => (Call::NodeRead, "read the job"),
+        Request::FindInUse(_) => (Call::NodeRead, "find work"),
         Request::FindFullDisk => (Call::NodeRead, "find a full disk"),
         Request::ProbeGpus { .. } | Request::ReadActivity | Request::Flush => (Call::NodeRead, "probe"),
         Request::ReadHistory { .. } => (Call::NodeRead, "read the history"),
@@ -262,7 +266,7 @@ fn carry_out(machine: &mut Machine, request: &Request, now: i64) -> Result<Vec<S
             machine.members = nodes.lines().map(|line| line.split(' ').nth(1).unwrap().into()).collect();
         }
         Request::ArmGuard { ref limits, json, .. } => {
-            machine.is_paused = false;
+            (machine.is_paused, machine.takes_jobs) = (false, true);
             set_limits(machine, limits);
             json.inspect(|json| set_record(machine, json));
         }

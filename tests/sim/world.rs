@@ -5,18 +5,20 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
-use gcluster::model::{Cluster, HostKey, Node, NodeState, Record, Resource};
+use gcluster::model::{Cluster, HostKey, Market, Node, NodeState, Record, Resource};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::cloud;
+use crate::job::Job;
 
 const EPOCH: i64 = 1_800_000_000;
 /// The longest that a new node is missing from listings.
 pub const LAG: Duration = Duration::from_secs(3);
 pub const DOLLARS_AN_HOUR: f64 = 6.0;
+pub const SPOT_DOLLARS_AN_HOUR: f64 = 2.0;
 
 #[derive(Clone)]
 pub struct Machine {
@@ -41,6 +43,8 @@ pub struct Machine {
     pub members: BTreeSet<String>,
     pub is_set_up: bool,
     pub is_paused: bool,
+    /// It has passed set-up, and has not been drained since.
+    pub takes_jobs: bool,
 }
 
 #[derive(Clone, Default)]
@@ -50,6 +54,9 @@ pub struct State {
     pub firewalls: BTreeMap<String, Resource>,
     /// How many nodes each zone has room for, where that is limited.
     pub capacity: BTreeMap<&'static str, usize>,
+    /// The markets that have no capacity in a zone.
+    pub sold_out: BTreeSet<(Market, &'static str)>,
+    pub job: Option<Job>,
     /// By the user's machine and the path.
     pub files: BTreeMap<(u32, PathBuf), Arc<[u8]>>,
     pub elapsed: Duration,
@@ -66,6 +73,8 @@ pub struct Live {
     pub violations: Vec<String>,
     /// Two starts on two machines may both launch, before one gives way.
     pub allows_doubles: bool,
+    /// A worker with files may end once its successor exists, or for the sake of a deadline.
+    pub allows_moves: bool,
 }
 
 /// A case has one thread, so to wait for one of these locks would be to hang.
@@ -86,6 +95,7 @@ impl World {
             transcript: Vec::new(),
             violations: Vec::new(),
             allows_doubles: false,
+            allows_moves: false,
         };
         Self { state: Arc::new(Mutex::new(state)), live: Arc::new(Mutex::new(live)), began: Instant::now() }
     }
@@ -159,6 +169,20 @@ impl World {
         self.live().node_locks.remove(id);
     }
 
+    /// Spot comes to a zone, or goes from it with its nodes.
+    pub fn set_spot(&self, zone: &'static str, is_there: bool) {
+        let mut state = self.state();
+        if is_there {
+            state.sold_out.remove(&(Market::Spot, zone));
+            return;
+        }
+        state.sold_out.insert((Market::Spot, zone));
+        let lost = state.alive().filter(|it| it.node.market == Market::Spot && it.node.zone == zone);
+        Vec::from_iter(lost.map(|it| it.node.id.clone()))
+            .iter()
+            .for_each(|id| self.change(&mut state, id, NodeState::Terminating));
+    }
+
     /// The cloud takes the last worker back.
     pub fn reclaim(&self) {
         let mut state = self.state();
@@ -186,6 +210,11 @@ impl State {
 
     pub fn cluster(&self) -> Cluster {
         Cluster::new("lab", &cloud::location(cloud::REGION), self.alive().map(|it| it.node.clone()).collect())
+    }
+
+    /// The market and zone of each worker.
+    pub fn places(&self) -> Vec<(Market, String)> {
+        self.cluster().workers().map(|node| (node.market, node.zone.clone())).collect()
     }
 
     /// Sorted, with any doubles.

@@ -42,7 +42,7 @@ impl Ec2 {
         let region = &self.location.region;
         let message =
             format!("your quota of Elastic IP addresses in {region} is too low: the nodes need {need}");
-        Err(Error::new(Kind::NoCapacity, message)
+        Err(Error::new(Kind::OverQuota, message)
             .hint(self.increase_hint(QUOTA_CODE, need + 5))
             .hint("or use a `subnet` that has a NAT gateway, with `public_ip = false` and `proxy_jump`"))
     }

@@ -1,5 +1,6 @@
 //! The paid calls: one `RunInstances` for each launch option.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -9,10 +10,11 @@ use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_ec2::operation::run_instances::RunInstancesError;
 use aws_sdk_ec2::operation::run_instances::builders::RunInstancesFluentBuilder;
 use aws_sdk_ec2::types::{
-    BlockDeviceMapping, EbsBlockDevice, HttpTokensState, IamInstanceProfileSpecification,
-    InstanceInterruptionBehavior, InstanceMarketOptionsRequest, InstanceMetadataEndpointState,
-    InstanceMetadataOptionsRequest, InstanceNetworkInterfaceSpecification, MarketType, Placement,
-    ResourceType, ShutdownBehavior, SpotInstanceType, SpotMarketOptions, VolumeType,
+    BlockDeviceMapping, CapacityReservationSpecification, CapacityReservationTarget, EbsBlockDevice,
+    HttpTokensState, IamInstanceProfileSpecification, InstanceInterruptionBehavior,
+    InstanceMarketOptionsRequest, InstanceMetadataEndpointState, InstanceMetadataOptionsRequest,
+    InstanceNetworkInterfaceSpecification, MarketType, Placement, ResourceType, ShutdownBehavior,
+    SpotInstanceType, SpotMarketOptions, VolumeType,
 };
 use backon::Retryable;
 use data_encoding::BASE64;
@@ -25,6 +27,7 @@ use super::images::Ami;
 use super::policy::{check_policy_size, role_policy};
 use super::preflight::Ec2Launcher;
 use super::quota::Quota;
+use super::reservations::Reservation;
 use super::roles::{self, Role};
 use super::{CONSISTENCY_LAG, efa, inventory, tag_specification};
 use crate::adapters::backoff;
@@ -50,6 +53,8 @@ pub struct LaunchParams {
     pub cap: Option<f64>,
     pub efa_cards: Range<u32>,
     pub is_placed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reservation: Option<Reservation>,
 }
 
 #[async_trait]
@@ -93,6 +98,11 @@ impl Launcher for Ec2Launcher {
         let _ = self.group.set(group);
         let _ = self.labels.set(self.with_user_tags(labels, ""));
         Ok(())
+    }
+
+    async fn spot_scores(&self) -> BTreeMap<String, u32> {
+        let scores = self.placement_scores().await;
+        scores.inspect_err(|error| self.ec2.events.detail(&error.message)).unwrap_or_default()
     }
 
     async fn diagnose(&self, launches: &[Launch]) -> Vec<Finding> {
@@ -161,6 +171,7 @@ fn refusal(code: &str) -> Option<&'static str> {
             "no capacity"
         }
         "InsufficientFreeAddressesInSubnet" => "the subnet is full",
+        "ReservationCapacityExceeded" => "the reservation is full",
         "SpotMaxPriceTooLow" => "the spot price is above the limit",
         "Unsupported" | "InvalidInstanceType" => "not supported there",
         _ => return None,
@@ -251,12 +262,14 @@ impl Ec2Launcher {
     }
 
     fn node_labels(&self, launch: &Launch) -> Result<Labels> {
-        let LaunchParams { disk_gib, cap, efa_cards, .. } = params(launch)?;
+        let LaunchParams { disk_gib, cap, efa_cards, reservation, .. } = params(launch)?;
         let role = if launch.first == names::MASTER { "-master" } else { "-worker" };
         let labels = self.with_user_tags(&launch.labels, role);
         let labels = labels.with(labels::FIRST_NODE, launch.first).with(labels::DISK, disk_gib);
         let labels =
             cap.into_iter().fold(labels, |labels, cap| labels.with(labels::CAP, labels::from_dollars(cap)));
+        let ends = reservation.and_then(|it| it.ends);
+        let labels = ends.into_iter().fold(labels, |labels, ends| labels.with(labels::ENDS, ends));
         let labels =
             if efa_cards.is_empty() { labels } else { labels.with(labels::EFA_CARDS, efa_cards.len()) };
         Ok(match (self.template.public_ip, efa::has_several(&efa_cards)) {
@@ -268,7 +281,8 @@ impl Ec2Launcher {
 
     pub(super) fn request(&self, launch: &Launch) -> Result<RunInstancesFluentBuilder> {
         let (offer, labels) = (&launch.offer, self.node_labels(launch)?);
-        let LaunchParams { image, subnet, disk_gib, cap, efa_cards, is_placed } = params(launch)?;
+        let LaunchParams { image, subnet, disk_gib, cap, efa_cards, is_placed, reservation } =
+            params(launch)?;
         let users_groups = self.template.security_groups.iter().map(ToString::to_string);
         let groups: Vec<String> = self.group.get().cloned().into_iter().chain(users_groups).collect();
         let interface = InstanceNetworkInterfaceSpecification::builder()
@@ -307,6 +321,14 @@ impl Ec2Launcher {
         }
         for resource in [ResourceType::Instance, ResourceType::Volume, ResourceType::NetworkInterface] {
             request = request.tag_specifications(tag_specification(resource, &labels));
+        }
+        if let Some(Reservation { id, ends, .. }) = reservation {
+            let target = CapacityReservationTarget::builder().capacity_reservation_id(id).build();
+            let target = CapacityReservationSpecification::builder().capacity_reservation_target(target);
+            let block = InstanceMarketOptionsRequest::builder().market_type(MarketType::CapacityBlock);
+            request = request
+                .capacity_reservation_specification(target.build())
+                .set_instance_market_options(ends.map(|_| block.build()));
         }
         // The master holds the user's files: it stops where a worker would end.
         let is_master = launch.first == names::MASTER;

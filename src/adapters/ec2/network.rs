@@ -12,6 +12,8 @@ pub struct Network {
     pub vpc: String,
     /// By zone.
     pub subnets: BTreeMap<String, String>,
+    /// This account's name for each zone, by its id.
+    pub zones: BTreeMap<String, String>,
 }
 
 impl Ec2 {
@@ -37,7 +39,9 @@ impl Ec2 {
         }
         self.check_groups(&vpc, &template.security_groups).await?;
         let subnets = usable.iter().filter_map(|it| it.availability_zone.clone().zip(it.subnet_id.clone()));
-        Ok(Network { vpc, subnets: subnets.collect() })
+        let zones =
+            usable.iter().filter_map(|it| it.availability_zone_id.clone().zip(it.availability_zone.clone()));
+        Ok(Network { vpc, subnets: subnets.collect(), zones: zones.collect() })
     }
 
     fn no_subnet(&self, template: &Template, all: &[Subnet]) -> Error {

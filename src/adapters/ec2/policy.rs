@@ -161,7 +161,9 @@ impl<'a> Policy<'a> {
         let (template, is_users) = (self.template, self.cluster.is_none());
         let mut reads = READS.to_vec();
         reads.extend(template.subnet.as_ref().map(|_| "ec2:DescribeRouteTables"));
-        reads.extend(["ec2:DescribeAvailabilityZones", "ec2:DescribeRegions"].iter().filter(|_| is_users));
+        let of_users = ["ec2:DescribeAvailabilityZones", "ec2:DescribeRegions", "ec2:GetSpotPlacementScores"];
+        reads.extend(of_users.iter().filter(|_| is_users));
+        reads.extend(template.workers.reservation.as_ref().map(|_| "ec2:DescribeCapacityReservations"));
         self.allow("Look", &reads, ["*"]);
 
         // `addnode` can give a cluster that heals other images and markets than its template's.
@@ -183,6 +185,7 @@ impl<'a> Policy<'a> {
             changes.push("ec2:CancelSpotInstanceRequests");
         }
         used.extend(template.placement_group.then_some("placement-group"));
+        used.extend(template.workers.reservation.as_ref().map(|_| "capacity-reservation"));
         self.allow("LaunchFrom", &["ec2:RunInstances"], self.arns(&used));
         if template.efa && template.public_ip {
             self.allow_tagged("RentTaggedAddress", &["ec2:AllocateAddress"], &["elastic-ip"], "Request");

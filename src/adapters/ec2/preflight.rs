@@ -14,6 +14,7 @@ use super::launch::LaunchParams;
 use super::network::Network;
 use super::prices::ADDRESS_PRICE;
 use super::quota::Quota;
+use super::reservations::Reservation;
 use super::{Ec2, efa};
 use crate::adapters::offers::{CreatedResources, DEFAULT_DISK_GIB, Rank, by_market, check_open_driver};
 use crate::adapters::public_ip;
@@ -44,6 +45,7 @@ struct PoolFacts {
     types: Vec<(MachineType, Vec<Market>)>,
     image: Ami,
     with_efa: bool,
+    reservation: Option<Reservation>,
 }
 
 /// Today's spot price of each type in each usable zone that sells it; none if it is not on spot.
@@ -51,7 +53,8 @@ type SpotPrices = BTreeMap<String, BTreeMap<String, Option<f64>>>;
 
 impl Ec2Launcher {
     pub async fn new(ec2: Ec2, template: &Template) -> Result<Self> {
-        let pools = template.pools();
+        let mut pools = template.pools();
+        let reservations = try_join_all(pools.iter_mut().map(|pool| ec2.reservation(pool))).await?;
         let basics = async {
             tokio::try_join!(
                 try_join_all(pools.iter().map(|pool| ec2.candidates(&pool.spec))),
@@ -91,7 +94,17 @@ impl Ec2Launcher {
         let (workers, master) = types.split_at(types.len() - 1);
         let master_runs_jobs = template.master_runs_jobs(has_gpus(master), has_gpus(workers));
         let mut facts = Vec::new();
-        for ((pool, mut types), image) in pools.into_iter().zip(types).zip(images) {
+        for (((pool, mut types), image), reservation) in
+            pools.into_iter().zip(types).zip(images).zip(reservations)
+        {
+            if let Some(Reservation { id, zone, .. }) =
+                reservation.as_ref().filter(|it| !network.subnets.contains_key(&it.zone))
+            {
+                return Err(Error::usage(format!(
+                    "the reservation {id} is in {zone}, where the cluster has no subnet"
+                ))
+                .hint("remove `zone`, or name a `subnet` there"));
+            }
             check(template, &pool, &types, &image)?;
             let with_efa = template.efa && (master_runs_jobs || !pool.is_master());
             efa::retain_capable(template, &pool, with_efa, &mut types)?;
@@ -104,7 +117,7 @@ impl Ec2Launcher {
             }
             let spot = |name: &str| spot_by_zone[name].values().flatten().copied().reduce(f64::min);
             let types = worth_trying(&pool.spec, types, spot, &on_demand);
-            facts.push(PoolFacts { pool, types, image, with_efa });
+            facts.push(PoolFacts { pool, types, image, with_efa, reservation });
         }
 
         let address = Some(if template.public_ip { ADDRESS_PRICE } else { 0.0 });
@@ -114,6 +127,7 @@ impl Ec2Launcher {
         let mut preflight = Preflight { master, ..Preflight::default() };
         for facts in &facts {
             preflight.offers.push(offers(template, facts, &spot_by_zone, &prices, &network)?);
+            preflight.notes.extend(facts.reservation.as_ref().map(Reservation::note));
             preflight.images.push(facts.image.id.clone());
             let image = &facts.pool.spec.image.0;
             if images::lacks_driver(image) && facts.types.iter().any(|(machine, _)| machine.gpus.count > 0) {
@@ -288,7 +302,8 @@ fn offers(
     let disk_gib = spec.disk.map_or(DEFAULT_DISK_GIB.max(image.root_gib), |disk| disk.gib);
     let mut offers = Vec::new();
     for (index, (machine, markets)) in facts.types.iter().enumerate() {
-        for (zone, spot_price) in &spot_by_zone[&machine.name] {
+        let is_open = |zone: &String| facts.reservation.as_ref().is_none_or(|it| it.zone == *zone);
+        for (zone, spot_price) in spot_by_zone[&machine.name].iter().filter(|(zone, _)| is_open(zone)) {
             let offer = |market, price: Option<f64>| {
                 // A budget is a hard bound only if the rate is.
                 let headroom = template.budget.as_ref().and(price).map(|it| (it * SPOT_HEADROOM).max(0.002));
@@ -313,6 +328,7 @@ fn offers(
                         cap,
                         efa_cards: if facts.with_efa { machine.efa_cards.clone() } else { 0..0 },
                         is_placed: efa::is_placed(template, &facts.pool),
+                        reservation: facts.reservation.clone(),
                     }),
                 }
             };
@@ -320,7 +336,9 @@ fn offers(
                 offers.push(offer(Market::Spot, *spot_price));
             }
             if markets.contains(&Market::OnDemand) {
-                offers.push(offer(Market::OnDemand, prices.on_demand.get(&machine.name).copied()));
+                let prepaid = facts.reservation.as_ref().and_then(|it| it.ends).map(|_| 0.0);
+                offers
+                    .push(offer(Market::OnDemand, prepaid.or(prices.on_demand.get(&machine.name).copied())));
             }
         }
     }

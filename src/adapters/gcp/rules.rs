@@ -35,6 +35,11 @@ pub fn check_template(template: &Template) -> Result<(), (&'static str, Error)> 
     let lacking = [
         ("efa", template.efa, "remove it"),
         ("placement_group", template.placement_group, "remove it"),
+        (
+            "reservation",
+            template.workers.reservation.is_some(),
+            "remove it; nodes use any reservation that matches them",
+        ),
         ("buckets", has_buckets, "give the nodes a `service_account` that may read your data"),
         ("instance_profile", template.instance_profile.is_some(), "use `service_account`"),
         ("security_groups", !template.security_groups.is_empty(), "use `ports`"),

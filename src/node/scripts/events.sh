@@ -234,6 +234,9 @@ serve) serve ;;
 budget) # SECONDS until 80% of these DOLLARS are spent, or nothing. In place, in case the disk is full.
     printf '%-60s\n' "${2:+$((EPOCHSECONDS + $2)) $3}" 1<>$state/budget
     ;;
+deadline) # JOB EVENT TEXT ONCE
+    { $5 && grep -qsF "\"event\":\"$3\",\"deadline_job\":\"$2\"," $history; } || record "$3" "$4" "\"deadline_job\":\"$2\""
+    ;;
 stopping) record_power_off "\`gcluster stop\` was run" ;;
 hold) # ID. Asks for a stop once the queue is empty. Each line of input renews the hold.
     echo "$EPOCHSECONDS" >"$run/hold.$2" && touch "$state/down.$2" || exit

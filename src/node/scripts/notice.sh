@@ -1,5 +1,6 @@
 #!/bin/bash
-# The two-minute warning. `await` polls for EC2's notice; `act` does what a notice calls for.
+# The two-minute warning. `await` polls for EC2's notice, or waits for the given end of a capacity block; `act`
+# does what a notice calls for.
 here=${0%/*} node=
 # shellcheck disable=SC1091
 source /etc/gcluster/node
@@ -16,7 +17,9 @@ drain() {
     timeout 60 "$here/drain" "$1" "$node"
 }
 
-if [[ $1 == await ]]; then
+if [[ $1 == await && ${2-} ]]; then
+    while ((EPOCHSECONDS < $2 - 125)); do sleep 5; done
+elif [[ $1 == await ]]; then
     until sleep 5 && is_noticed; do :; done
 fi
 drain eviction &

@@ -13,6 +13,8 @@ report() { awk -v name="$1" '{ printf "@gcluster %s.%07d=%s\n", name, NR, $0 }';
 echo "@gcluster has_slurm=true"
 ((GCLUSTER_SECONDS == 0)) || gcluster_await "$GCLUSTER_SECONDS" sacct --noheader --allocations --format jobid || exit
 
+! squeue --noheader --all --format %k | grep '^gcluster-deadline ' >/dev/null || echo "@gcluster has_due_job=true"
+
 # The history lags the queue, so a job that has just ended could be in neither.
 for _ in {1..20}; do
     ended=$(squeue --noheader --all --array --states completed,failed --format %i)

@@ -91,14 +91,14 @@ END
 }
 
 await_spot_notice() {
-    { $GCLUSTER_IS_SPOT && gcluster_has_metadata_service; } || return 0
+    [[ $GCLUSTER_ENDS ]] || { $GCLUSTER_IS_SPOT && gcluster_has_metadata_service; } || return 0
     command -v curl >/dev/null || gcluster_install curl
     _gcluster_put /etc/systemd/system/gcluster-notice.service <<END
 [Unit]
 Description=Drains this node when its spot notice comes
 [Service]
 EnvironmentFile=-/etc/environment
-ExecStart=$here/notice await
+ExecStart=$here/notice await $GCLUSTER_ENDS
 Restart=on-failure
 [Install]
 WantedBy=multi-user.target

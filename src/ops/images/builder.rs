@@ -63,6 +63,7 @@ impl<'a> Builder<'a> {
 
     /// Starts one such node, on the template's network and with nothing else of it.
     pub async fn launch(&self, like: &Template, spec: NodeSpec, key: KeySource) -> Result<()> {
+        let spec = NodeSpec { reservation: None, ..spec };
         let mut template = Template {
             size: 1,
             min_size: 1,

@@ -41,6 +41,7 @@ pub async fn copy(env: &Env, source: &str, node: Option<&str>, wanted: Image) ->
             market: MarketChoice::OnDemand,
             max_price: None,
             disk: provider.capabilities().has_machines.then_some(DiskSize { gib: copy.gib }),
+            reservation: None,
         };
         let like = Template {
             security_groups: Vec::new(),

@@ -63,12 +63,12 @@ pub fn new_template(env: &Env, request: &RunRequest) -> Result<(String, Template
     let named =
         StartRequest { name: request.name.clone(), template: request.template.clone(), ..Default::default() };
     let name = start::template_name(env, &named, None)?;
-    let flags = env.layer().extend(layer(request, request.gpus.model.clone(), request.gpus.count)?);
+    let flags = env.layer().extend(layer(env, request, request.gpus.model.clone(), request.gpus.count)?);
     Ok((name.to_owned(), ExtendsChain::of(&env.config, name)?.resolve(&flags)?))
 }
 
 /// The master holds the files and has no GPU, so the workers can be spot, and can end without it.
-fn layer(request: &RunRequest, model: Option<String>, count: Option<u32>) -> Result<Layer> {
+fn layer(env: &Env, request: &RunRequest, model: Option<String>, count: Option<u32>) -> Result<Layer> {
     let size = NodeCount::try_from(i64::from(request.job.nodes) + 1).map_err(Error::usage)?;
     let needed = Layer {
         size: Some(size),
@@ -77,6 +77,8 @@ fn layer(request: &RunRequest, model: Option<String>, count: Option<u32>) -> Res
         gpus: model.map(|model| Gpus { model, count }),
         cpus: request.job.cpus.map(Count),
         share_home: Some(true),
+        heal: request.deadline.map(|_| true),
+        market: request.deadline.map(|it| it.first_market(env.system.now())),
         ..Layer::default()
     };
     Ok(needed.extend(request.settings.clone()))
@@ -93,9 +95,13 @@ pub async fn create(
     let (model, asked) = (template.workers.gpus.clone().map(|it| it.model), request.gpus.count);
     let start_request = |count: Option<u32>, options| {
         let without_gpus = count == Some(0) && model.is_some();
-        let mut layer = layer(request, model.clone().filter(|_| count > Some(0)), count)?;
+        let mut layer = layer(env, request, model.clone().filter(|_| count > Some(0)), count)?;
         // Then the master can do the work itself.
-        if without_gpus && request.job.nodes == 1 && template.master.run_jobs != Some(false) {
+        if without_gpus
+            && request.job.nodes == 1
+            && request.deadline.is_none()
+            && template.master.run_jobs != Some(false)
+        {
             (layer.size, layer.min_size) = (Some(NodeCount(1)), Some(NodeCount(1)));
         }
         Ok::<_, Error>(StartRequest {
@@ -139,17 +145,28 @@ pub async fn create(
         (true, true) => "It stops itself once the job has ended, and keeps its files.",
         (false, _) => "It stays up after the job; --down would end it.",
     };
-    ask(env, &preview, format!("There is no cluster to use, so {name} is started for this job. {end}"))
-        .await?;
+    let mut reason = format!("There is no cluster to use, so {name} is started for this job. {end}");
+    if let Some(deadline) = &request.deadline {
+        let provider = env.open(&preview.location).await?;
+        reason += &format!(
+            "\n{}",
+            deadline.quote(&*provider, &preview.record, &request.job, env.system.now()).await?.1
+        );
+    }
+    ask(env, &preview, reason).await?;
     let lock =
         env.state(&preview.location.region, &name)?.run_lock().filter(|_| request.down && !request.detach);
     let interrupts = env.system.interrupts()?;
-    let options = Options { caller: Caller::ApprovedCommand, ..Options::default() };
+    let options = Options { caller: Caller::ApprovedCommand, wait: request.wait, ..Options::default() };
     launched(env, start::start(env, &start_request(count, options)?).await?, interrupts, lock).await
 }
 
 /// The same for one that is stopped, or whose start was cut short.
-pub async fn resume(env: &Env, Found { cluster, .. }: &Found) -> Result<Launched> {
+pub async fn resume(
+    env: &Env,
+    request: &RunRequest,
+    Found { cluster, provider, .. }: &Found,
+) -> Result<Launched> {
     let Cluster { name, location, .. } = cluster;
     let attempt = |options| Attempt { env, name, wanted: None, options };
     let state = cluster.master().filter(|it| it.is_off()).map_or("not ready", |_| "stopped");
@@ -157,12 +174,15 @@ pub async fn resume(env: &Env, Found { cluster, .. }: &Found) -> Result<Launched
         .hint(format!("`{}` brings it up", cluster.start_command()));
     let plan = attempt(Options { dry_run: true, ..Options::default() }).run(location).await;
     if let Started::DryRun(preview, _) = plan.map_err(|error| not_up.clone().and(error))? {
+        if let Some(deadline) = &request.deadline {
+            deadline.quote(&**provider, &preview.record, &request.job, env.system.now()).await?;
+        }
         let asked = ask(env, &preview, format!("{name} is {state}, so it is started for this job.")).await;
         asked.map_err(|error| offered(not_up, error))?;
     }
     let interrupts = env.system.interrupts()?;
-    let started =
-        attempt(Options { caller: Caller::ApprovedCommand, ..Options::default() }).run(location).await?;
+    let options = Options { caller: Caller::ApprovedCommand, wait: request.wait, ..Options::default() };
+    let started = attempt(options).run_in_any(std::slice::from_ref(location)).await?;
     launched(env, started, interrupts, None).await
 }
 

@@ -58,7 +58,7 @@ impl Survey {
         Ok(survey)
     }
 
-    /// One of `slurm`, `apptainer`, `events`, `shared-home` and `pause`.
+    /// One of `slurm`, `apptainer`, `events`, `deadlines`, `shared-home` and `pause`.
     pub fn has(&self, fact: &str) -> bool {
         self.facts.iter().any(|it| it == fact)
     }

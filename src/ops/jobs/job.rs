@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use super::container::{ContainerImage, launcher_words};
 use super::environment::Environment;
-use crate::model::{Error, Result, shell};
+use crate::model::{DeadlineTerms, Error, Result, shell};
 
 const MOST_TASKS: u64 = 100_000;
 /// In an array, this stands for the task's number.
@@ -73,6 +73,7 @@ pub struct Placement<'a> {
     pub secrets_file: String,
     /// Tells this submission from others.
     pub id: &'a str,
+    pub deadline: Option<DeadlineTerms>,
 }
 
 pub struct Job {
@@ -138,7 +139,10 @@ impl Job {
         ["mpirun", "mpiexec", "srun"].contains(&first.split(' ').next().unwrap_or_default())
     }
 
-    pub fn sbatch_flags(&self, &Placement { gpus, ref excluded, .. }: &Placement) -> Vec<String> {
+    pub fn sbatch_flags(
+        &self,
+        &Placement { gpus, ref excluded, ref deadline, .. }: &Placement,
+    ) -> Vec<String> {
         let words: Vec<_> = self.command.iter().map(|word| word.to_string_lossy()).collect();
         let name = words.join(" ").replace(|c: char| c.is_control() || c == '|', " ");
         let tasks = if self.is_launcher() { gpus.max(1) } else { 1 };
@@ -150,6 +154,7 @@ impl Job {
             (gpus > 0).then(|| format!("--gres=gpu:{gpus}")),
             (!excluded.is_empty()).then(|| format!("--exclude={}", excluded.join(","))),
             self.cpus.map(|cpus| format!("--cpus-per-task={}", cpus.div_ceil(tasks))),
+            deadline.as_ref().map(|terms| format!("--comment={}", terms.to_comment())),
             self.array.clone().map(|array| array.0).or(swept).map(|tasks| format!("--array={tasks}")),
         ];
         flags.into_iter().flatten().collect()

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod container;
+pub(super) mod deadline;
 mod dotenv;
 mod down;
 mod environment;
@@ -12,6 +13,7 @@ mod results;
 mod run;
 
 pub use self::container::ContainerImage;
+pub use self::deadline::DeadlineRequest;
 pub use self::environment::EnvironmentFlags;
 pub use self::fit::GpuRequest;
 pub use self::job::{Array, Job, Sweep};

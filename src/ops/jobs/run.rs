@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::cluster::{self, Launched};
+use super::deadline::DeadlineRequest;
 use super::down::Hold;
 use super::environment::{Environment, EnvironmentFlags};
 use super::fit::{GpuRequest, Survey};
@@ -13,7 +14,7 @@ use super::job::{Job, Placement};
 use super::queue::Queue;
 use super::results::Results;
 use crate::config::file::Layer;
-use crate::model::{Cluster, Error, Kind, Node, Result, Template, error, paths, text};
+use crate::model::{Cluster, DeadlineTerms, Error, Kind, Node, Result, Template, error, paths, text};
 use crate::ops::files::{Sync, on_node};
 use crate::ops::{Env, Found, NodeChoice, UserSession, history, stop, terminate, watch};
 use crate::ports::Interrupts;
@@ -39,6 +40,9 @@ pub struct RunRequest {
     pub get: Vec<PathBuf>,
     pub detach: bool,
     pub down: bool,
+    pub deadline: Option<DeadlineRequest>,
+    /// For capacity, if a cluster has to be started.
+    pub wait: Option<Duration>,
 }
 
 impl RunRequest {
@@ -75,6 +79,7 @@ struct Run<'a> {
     launched: Option<Launched>,
     submission: String,
     job_id: OnceLock<String>,
+    deadline: Option<DeadlineTerms>,
 }
 
 /// How the work on the master has ended.
@@ -87,6 +92,7 @@ enum End {
 /// Unless it is to `detach`, follows the job to its end, and ends as it did.
 pub async fn run(env: &Env, request: &RunRequest) -> Result<Option<Detached>> {
     request.job.check()?;
+    request.deadline.iter().try_for_each(|it| it.check(&request.job, env.system.now()))?;
     let (folder, sync) = match &request.folder {
         Folder::Synced(path) => Sync::new(path, None).map(|sync| (sync.target.clone(), Some(sync)))?,
         Folder::OnMaster(path) => (on_node(path), None),
@@ -120,7 +126,7 @@ pub async fn run(env: &Env, request: &RunRequest) -> Result<Option<Detached>> {
     }
     let launched = match (&existing, &template) {
         (Some(_), _) if is_up => None,
-        (Some(found), _) => Some(cluster::resume(env, found).await?),
+        (Some(found), _) => Some(cluster::resume(env, request, found).await?),
         (None, template) => {
             let template = template.as_ref().ok_or_else(|| Error::failed("there is no template"))?;
             Some(cluster::create(env, request, &template_name, template).await?)
@@ -130,7 +136,10 @@ pub async fn run(env: &Env, request: &RunRequest) -> Result<Option<Detached>> {
     let found = found.ok_or_else(|| Error::failed("there is no cluster"))?;
     let inputs = Inputs { folder, sync, results, environment, template };
     let (submission, job_id) = (env.random.id()[..16].to_owned(), OnceLock::new());
-    Box::pin(Run { env, request, inputs, found, is_new, launched, submission, job_id }.carry_out()).await
+    Box::pin(
+        Run { env, request, inputs, found, is_new, launched, submission, job_id, deadline: None }.carry_out(),
+    )
+    .await
 }
 
 impl Run<'_> {
@@ -196,7 +205,8 @@ impl Run<'_> {
         let mut session = env.log_in(&self.found, NodeChoice::MASTER).await?;
         let mut survey = Survey::take(&session.remote).await?;
         if survey.has("pause") && self.launched.is_none() {
-            self.found = self.launched.insert(cluster::resume(env, &self.found).await?).found.clone();
+            self.found =
+                self.launched.insert(cluster::resume(env, request, &self.found).await?).found.clone();
             session = env.log_in(&self.found, NodeChoice::MASTER).await?;
             survey = Survey::take(&session.remote).await?;
         }
@@ -209,7 +219,7 @@ impl Run<'_> {
                 .hint(format!("`gcluster runplugin apptainer {name}` adds it now")),
         };
         // No offer is made for a job that could not run then either.
-        let (gpus, excluded) =
+        let (gpus, mut excluded) =
             survey.fit(cluster, &request.job, &request.gpus).map_err(|error| match missing[..] {
                 ["slurm", ..] => lack("slurm").and(error),
                 _ => error,
@@ -219,6 +229,27 @@ impl Run<'_> {
                 "--down and secrets need a service that an older gcluster did not give {name}"
             ))
             .hint(format!("`{start}` adds it, and leaves its jobs alone")));
+        }
+        if let Some(deadline) = &request.deadline {
+            let record = session.access.view().await?.record;
+            let (terms, price) =
+                deadline.quote(&*self.found.provider, &record, &request.job, env.system.now()).await?;
+            if !survey.has("deadlines") {
+                return Err(Error::failed(format!(
+                    "the gcluster on the master of {name} is older, and knows no deadlines"
+                ))
+                .hint(format!("`{start}` renews it, and leaves its jobs alone")));
+            } else if survey.has("slurm") && !Queue(session.remote.clone()).is_empty().await? {
+                return Err(Error::usage(format!(
+                    "a job with a deadline needs the workers to itself, and {name} has other jobs"
+                ))
+                .hint("wait for those, or give `run` a new name for another cluster"));
+            }
+            if !self.is_new {
+                env.events.notice(price);
+            }
+            excluded.extend(record.master_runs_jobs.then(|| "master".to_owned()));
+            self.deadline = Some(terms);
         }
         for plugin in missing {
             // A start has been agreed to for this job's sake, and Ctrl-C could no longer end a question.
@@ -259,6 +290,7 @@ impl Run<'_> {
             environment: &inputs.environment,
             secrets_file: secrets_file.unwrap_or_default(),
             id: &self.submission,
+            deadline: self.deadline.clone(),
         };
         let id = queue.submit(job, &placement, &inputs.folder).await?;
         let id = self.job_id.get_or_init(|| id);

@@ -38,6 +38,16 @@ pub struct Options {
     pub rebooted: Option<Instant>,
     /// Another region is listed after this one.
     pub may_move_on: bool,
+    /// For how long to keep trying while there is no capacity.
+    pub wait: Option<Duration>,
+}
+
+/// What one try in a location leaves for the next.
+#[derive(Default)]
+pub(super) struct Tried {
+    /// The price an hour that has been shown, and if need be agreed to.
+    approved: Option<f64>,
+    pub woke_master: bool,
 }
 
 pub enum Started {
@@ -56,15 +66,18 @@ pub struct Attempt<'a> {
 
 impl Attempt<'_> {
     pub async fn run(&self, location: &Location) -> Result<Started> {
-        let mut woke_master = false;
-        let outcome = Box::pin(self.run_in(location, &mut woke_master)).await;
-        let hint = format!("the master was booted for this; `gcluster stop {}` stops it again", self.name);
-        outcome.map_err(|error| if woke_master { error.hint(hint) } else { error })
+        self.run_again(location, &mut Tried::default()).await
     }
 
-    async fn run_in(&self, location: &Location, woke_master: &mut bool) -> Result<Started> {
+    pub(super) async fn run_again(&self, location: &Location, tried: &mut Tried) -> Result<Started> {
+        let outcome = Box::pin(self.run_in(location, tried)).await;
+        let hint = format!("the master was booted for this; `gcluster stop {}` stops it again", self.name);
+        outcome.map_err(|error| if tried.woke_master { error.hint(hint) } else { error })
+    }
+
+    async fn run_in(&self, location: &Location, tried: &mut Tried) -> Result<Started> {
         let &Self { env, name, options, .. } = self;
-        let (mut stopwatch, mut approved) = (Stopwatch::start(), None);
+        let (mut stopwatch, Tried { approved, woke_master }) = (Stopwatch::start(), tried);
         let provider = &env.open(location).await?;
         let (txn, proposal) = loop {
             let (txn, proposal, others) = self.propose(provider, woke_master).await?;
@@ -97,9 +110,10 @@ impl Attempt<'_> {
             stopwatch.skip();
             match kept {
                 Some(txn) => break (txn, proposal),
-                None => approved = Some(preview.max_hourly),
+                None => *approved = Some(preview.max_hourly),
             }
         };
+        *approved = Some(proposal.preview.max_hourly.max(approved.unwrap_or_default()));
         let access = txn.access.clone();
         let outcome = txn.apply(proposal, stopwatch).await?;
         let access = ClusterAccess { cluster: outcome.cluster.clone(), ..access };
@@ -167,8 +181,14 @@ impl Attempt<'_> {
         let Options { keep_on_failure, may_move_on, poll_interval, limits, .. } = options;
         let (sends_healer, has_new_limits) =
             (self.wanted.is_some() || txn.master.is_none(), !limits.is_empty());
-        let start =
-            StartOptions { keep_on_failure, sends_healer, has_new_limits, may_move_on, poll_interval };
+        let start = StartOptions {
+            keep_on_failure,
+            sends_healer,
+            has_new_limits,
+            may_move_on,
+            poll_interval,
+            waits: options.wait.is_some(),
+        };
         let proposal = txn.propose(Goal::Start(start), prefetched).await?;
         Ok((txn, proposal, Cluster::group(location, others.into_iter().filter(Node::is_alive).collect())))
     }

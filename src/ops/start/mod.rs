@@ -4,6 +4,7 @@ mod attempt;
 mod boot;
 mod resume;
 mod update;
+mod wait;
 
 use std::path::{Path, PathBuf};
 
@@ -15,7 +16,7 @@ use crate::config::file::Layer;
 use crate::config::source::decode_text;
 use crate::config::{ExtendsChain, plugin};
 use crate::engine;
-use crate::model::{Cluster, Error, ErrorContext, KeySource, Kind, Location, Record, Result, Tags, names};
+use crate::model::{Cluster, Error, ErrorContext, KeySource, Location, Record, Result, Tags, names};
 use crate::ops::{Env, Lookup, Query, Search};
 use crate::ports::read_small;
 
@@ -43,7 +44,9 @@ pub async fn start(env: &Env, request: &StartRequest) -> Result<Started> {
     let wanted = match (template_name(env, request, known.as_ref()), &known) {
         (Ok(name), _) => wanted(env, request, name)?,
         (Err(_), Some(Cluster { name, location, .. })) => {
-            return Attempt { env, name, wanted: None, options }.run(location).await;
+            return Attempt { env, name, wanted: None, options }
+                .run_in_any(std::slice::from_ref(location))
+                .await;
         }
         (Err(error), None) => return Err(error),
     };
@@ -51,16 +54,7 @@ pub async fn start(env: &Env, request: &StartRequest) -> Result<Started> {
         Some(cluster) => vec![cluster.location],
         None => beside_volumes(env, &wanted, locations(env, &wanted).await?).await?,
     };
-    for (index, location) in locations.iter().enumerate() {
-        let options = Options { may_move_on: index + 1 < locations.len(), ..options };
-        match (Attempt { env, name: &wanted.name, wanted: Some(&wanted), options }).run(location).await {
-            Err(error) if error.kind == Kind::NoCapacity && options.may_move_on => {
-                env.events.warn(format!("{location}: {}; trying the next region", error.message))
-            }
-            outcome => return outcome,
-        }
-    }
-    Err(Error::usage("there is no region to start in"))
+    Attempt { env, name: &wanted.name, wanted: Some(&wanted), options }.run_in_any(&locations).await
 }
 
 /// A cluster that exists needs no flags to say again where it is or what it was made from. It is

@@ -1,6 +1,8 @@
 //! `watch`: in the foreground, as a service on the master, or behind a local cluster.
 
+mod deadline;
 mod health;
+mod moves;
 mod watcher;
 
 use std::os::unix::process::CommandExt;

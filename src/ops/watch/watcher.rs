@@ -4,26 +4,36 @@ use std::collections::BTreeSet;
 use std::io::Write;
 
 use futures::FutureExt;
+use futures::future::OptionFuture;
 use tokio::time::sleep;
 
+use super::deadline::DeadlineMemory;
 use super::health::HealthTracker;
 use super::{READY_WORD, Settings};
 use crate::engine::{ClusterAccess, ClusterTxn, ClusterView, Goal, Outcome, Stopwatch};
 use crate::model::{
-    Cluster, Demand, Error, ErrorContext, Kind, Node, NodeState, Phase, Result, labels, members_hash, names,
-    text,
+    Cluster, ClusterState, Demand, DueJob, Error, ErrorContext, Kind, Node, NodeState, Phase, Result, labels,
+    members_hash, names, text,
 };
-use crate::plan::{HealPolicy, ScaleDecision, ScaleLimits, ScalePolicy, Shortfall};
-use crate::ports::{DrainReason, Event, Guard, Interrupts, Request};
+use crate::plan::{HealPolicy, ReturnPolicy, ScaleDecision, ScaleLimits, ScalePolicy, Shortfall, stand_ins};
+use crate::ports::{DrainReason, Event, Guard, Interrupts};
 
 /// The master, over a connection that is kept, and that takes no lock: a lock would count as work.
-struct WatchSession {
-    view: ClusterView,
+pub(super) struct WatchSession {
+    pub view: ClusterView,
     stamp: String,
     _lease: Guard,
 }
 
 /// What one round sets out to do.
+enum Task {
+    Reconcile(RoundPlan),
+    /// With the workers to exchange.
+    ReturnToSpot(Vec<u32>),
+    /// A job with a deadline decides over all workers. With those that are unhealthy.
+    MeetDeadline(Box<DueJob>, Vec<(u32, String)>),
+}
+
 struct RoundPlan {
     unhealthy: Vec<(u32, String)>,
     step: ScaleDecision,
@@ -31,12 +41,14 @@ struct RoundPlan {
 }
 
 pub struct Watcher<'a> {
-    access: ClusterAccess,
-    settings: &'a Settings,
+    pub(super) access: ClusterAccess,
+    pub(super) settings: &'a Settings,
     is_the_healer: bool,
-    session: Option<WatchSession>,
-    health: HealthTracker,
-    healer: HealPolicy,
+    pub(super) session: Option<WatchSession>,
+    pub(super) health: HealthTracker,
+    pub(super) healer: HealPolicy,
+    pub(super) returner: ReturnPolicy,
+    pub(super) deadline: DeadlineMemory,
     scaler: ScalePolicy,
     has_begun: bool,
 }
@@ -45,10 +57,22 @@ impl<'a> Watcher<'a> {
     pub fn new(access: ClusterAccess, settings: &'a Settings, is_the_healer: bool) -> Self {
         let (health, healer, scaler) =
             (HealthTracker::new(&access), HealPolicy::default(), ScalePolicy::default());
-        Self { access, settings, is_the_healer, session: None, health, healer, scaler, has_begun: false }
+        let (returner, deadline) = Default::default();
+        Self {
+            access,
+            settings,
+            is_the_healer,
+            session: None,
+            health,
+            healer,
+            returner,
+            deadline,
+            scaler,
+            has_begun: false,
+        }
     }
 
-    fn say(&self, text: impl AsRef<str>) {
+    pub(super) fn say(&self, text: impl AsRef<str>) {
         self.access.cx.events.emit(Event::Log(text.as_ref()));
     }
 
@@ -93,7 +117,11 @@ impl<'a> Watcher<'a> {
         match interrupts.until(1, self.look()).await? {
             Err(end) => return Ok(Some(end)),
             Ok(None) => {}
-            Ok(Some(plan)) => self.carry_out(plan).await?,
+            Ok(Some(Task::Reconcile(plan))) => Box::pin(self.carry_out(plan)).await?,
+            Ok(Some(Task::ReturnToSpot(numbers))) => Box::pin(self.return_to_spot(numbers)).await?,
+            Ok(Some(Task::MeetDeadline(job, unhealthy))) => {
+                Box::pin(self.meet_deadline(*job, unhealthy)).await?
+            }
         }
         Ok(None)
     }
@@ -123,25 +151,34 @@ impl<'a> Watcher<'a> {
     }
 
     /// An inner error is the end of the watch.
-    async fn look(&mut self) -> Result<Result<Option<RoundPlan>, &'static str>> {
+    async fn look(&mut self) -> Result<Result<Option<Task>, &'static str>> {
         let mut session = match self.session.take() {
             Some(session) => session,
             None => self.open_session().await?,
         };
         self.has_begun = true;
         let scales = self.settings.policy(&session.view.record.template, self.is_the_healer)?.is_some();
-        let status = session.view.master.status(scales || self.healer.needs_demand()).await?;
+        let has_stand_ins = !stand_ins(&session.view.record, &self.access.cluster).is_empty();
+        let status =
+            session.view.master.status(scales || has_stand_ins || self.healer.needs_demand()).await?;
         if status.is_paused {
             return Ok(Err("is stopping"));
         }
         if status.stamp != session.stamp {
             session.view.record = session.view.master.read_record().await?.unwrap_or(session.view.record);
             session.stamp = status.stamp;
+            self.deadline.has_checked_limits = false;
         }
         let ClusterView { master, record, .. } = &mut session.view;
         let (workers, policy) =
             (record.template.worker_numbers(), self.settings.policy(&record.template, self.is_the_healer)?);
         let unhealthy = self.health.round(&self.access.cluster, record.template.boot_timeout.0).await;
+        if let Some(job) =
+            OptionFuture::from(record.template.heal.then(|| master.due_job())).await.transpose()?.flatten()
+        {
+            self.session = Some(session);
+            return Ok(Ok(Some(Task::MeetDeadline(job.into(), unhealthy))));
+        }
 
         let is_short = workers.iter().any(|number| self.access.cluster.numbered(*number).is_none());
         let mut step = match policy.zip(status.demand.as_ref()) {
@@ -149,8 +186,7 @@ impl<'a> Watcher<'a> {
             None => ScaleDecision::Stay,
         };
         if let ScaleDecision::Shrink(numbers) = &mut step {
-            let used = master.call(Request::FindInUse(numbers)).await?.remove("used").unwrap_or_default();
-            let used = Vec::from_iter(names::numbers(&used));
+            let used = master.find_in_use(numbers).await?;
             self.scaler.note_use(&used);
             numbers.retain(|number| !used.contains(number));
         }
@@ -158,8 +194,8 @@ impl<'a> Watcher<'a> {
             step = ScaleDecision::Stay;
         }
         let ceiling = policy.map_or(record.ceiling, |policy| policy.most);
-        let is_due =
-            self.healer.is_due(status.demand.is_some_and(|it| it.more.is_some()), self.access.provider.now());
+        let (demand, now) = (status.demand.as_ref(), self.access.provider.now());
+        let is_due = self.healer.is_due(demand.is_some_and(|it| it.more.is_some()), now);
         let is_owed = is_short
             || self.healer.short_tries > 0
             || ceiling != record.ceiling
@@ -169,13 +205,19 @@ impl<'a> Watcher<'a> {
             ScaleDecision::Grow(_) => is_due,
             ScaleDecision::Stay => is_owed && is_due,
         };
+        let is_calm =
+            !is_owed && !self.health.has_suspects() && self.access.cluster.state() == ClusterState::Ready;
+        let returning = demand.filter(|_| has_stand_ins && is_calm);
+        let returning = returning.map(|it| self.returner.due(record, &self.access.cluster, it, now));
         self.session = Some(session);
-        let acts = !unhealthy.is_empty() || (is_needed && !self.health.has_suspects());
-        Ok(Ok(acts.then_some(RoundPlan { unhealthy, step, ceiling })))
+        Ok(Ok(match !unhealthy.is_empty() || (is_needed && !self.health.has_suspects()) {
+            true => Some(Task::Reconcile(RoundPlan { unhealthy, step, ceiling })),
+            false => returning.filter(|numbers| !numbers.is_empty()).map(Task::ReturnToSpot),
+        }))
     }
 
     /// A `start` that failed is not among the reasons: its fault is for its user to mend.
-    fn needs_set_up(&self, workers: &BTreeSet<u32>) -> bool {
+    pub(super) fn needs_set_up(&self, workers: &BTreeSet<u32>) -> bool {
         let is_odd = |node: &Node| {
             !node.was_ready()
                 || node.state != NodeState::Running
@@ -233,15 +275,20 @@ impl<'a> Watcher<'a> {
             self.scaler.note_change(now);
         }
 
-        let outcome = Box::pin(self.change(txn, plan, &unhealthy)).await;
+        let mut outcome = Box::pin(self.change(txn, plan, &unhealthy)).await;
         let has_all = |it: &Outcome| it.cluster.nodes.len() as u32 >= it.record.template.wanted_size();
+        if outcome.as_ref().is_ok_and(|it| !has_all(it) && it.failures == 0 && it.cluster.nodes.len() > 1)
+            && !self.healer.has_given_up()
+        {
+            outcome = Box::pin(self.leave_full_zone()).await.transpose().unwrap_or(outcome);
+        }
         let is_whole = outcome.as_ref().is_ok_and(has_all);
         let mut gained =
             Vec::from_iter(outcome.iter().flat_map(|it| it.cluster.alive()).map(|node| node.id.clone()));
         gained.retain(|id| !before.alive().any(|node| node.id == *id));
         // No capacity costs nothing, and may pass.
         let failures =
-            outcome.as_ref().map_or_else(|error| u32::from(error.kind != Kind::NoCapacity), |it| it.failures);
+            outcome.as_ref().map_or_else(|error| u32::from(!error.kind.is_shortage()), |it| it.failures);
         let interval = self.settings.interval.as_secs().cast_signed();
         self.healer.note_try(is_whole, gained, failures, interval, self.access.provider.now());
 

@@ -18,6 +18,7 @@ export -n HOSTNAME
 export PYTHONUNBUFFERED=1 GCLUSTER_GPUS=$gpus NNODES=${#nodes[@]} MASTER_ADDR=${nodes[0]}
 # torchrun would kill its ranks 30 s after a spot notice, though Slurm gives them 100.
 export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-95}
+export GCLUSTER_PROGRESS_FILE=${log%.log}.progress
 export MASTER_PORT=$((20000 + SLURM_JOB_ID % 10000))
 export PET_NNODES=$NNODES PET_NPROC_PER_NODE=$((gpus ? gpus : 1)) PET_MASTER_ADDR=$MASTER_ADDR PET_MASTER_PORT=$MASTER_PORT
 

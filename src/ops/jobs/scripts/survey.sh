@@ -6,3 +6,4 @@ cat /etc/gcluster/{spare-,}nodes
 [[ ! -e /usr/local/lib/gcluster/events ]] || echo events
 [[ ! -e /var/lib/gcluster/guard/paused && ! -e /var/lib/gcluster/guard/reason ]] || echo pause
 if mountpoint -q /home || grep -qsxF "$HOME" /etc/gcluster/shared; then echo shared-home; fi
+! grep -qs deadline_job /usr/local/lib/gcluster/events || ! /usr/local/lib/gcluster/gcluster deadline-policy </dev/null &>/dev/null || echo deadlines
