@@ -54,7 +54,20 @@ fn a_template_with_a_zone_or_a_placement_group_stays_put() {
 
 #[test]
 fn watch_moves_what_is_left_of_the_workers_and_goes_back_to_spot() {
-    let bed = Bed::new(&format!("{PAIR}market = 'spot-first'"));
+    back_to_spot_and_to_another_zone(&Bed::new(&format!("{PAIR}market = 'spot-first'")));
+}
+
+#[test]
+#[ignore = "slow: many launches"]
+fn so_it_does_on_google_cloud_which_has_no_reservations_or_deadlines() {
+    let bed =
+        Bed::on_gcp("[cluster.lab]\nsize = 2\ngpus = 'L4:1'\nshare_home = false\nmarket = 'spot-first'");
+    bed.fails("start lab --on-demand --set reservation=cr-0abc", 2, &["`reservation`"]);
+    bed.fails("run -c lab --deadline 60h --work 48h -- true", 2, &["`heal`"]);
+    back_to_spot_and_to_another_zone(&bed);
+}
+
+fn back_to_spot_and_to_another_zone(bed: &Bed) {
     bed.fault("no-capacity", json!({ "market": "spot" }));
     bed.ok("start lab -s 3");
     let mut watch = bed.spawn("watch --interval 1s");
@@ -69,7 +82,7 @@ fn watch_moves_what_is_left_of_the_workers_and_goes_back_to_spot() {
     bed.fault("no-capacity", json!({ "zone": home }));
     bed.reclaim("node002");
     watch.await_stderr("lab is ready, with 3 nodes");
-    let zones = zones(&bed);
+    let zones = zones(bed);
     assert!(zones[0] == home && zones[1] != home && zones[1] == zones[2], "{zones}");
     bed.ok("sshnode node001 -- ssh node002 ssh master true");
     watch.signal(Signal::INT);
@@ -114,7 +127,11 @@ fn a_quota_is_not_waited_for() {
     bed.assert_clean();
 }
 
-const RESERVED: &str = "[cluster.lab]\nsize = 2\nshare_home = false\nreservation = 'CR-0abc'\n";
+fn reserved() -> Bed {
+    let bed = Bed::new("[cluster.lab]\nsize = 2\nshare_home = false\nreservation = 'CR-0abc'\n");
+    bed.enforce(bed.json("iam-policy"));
+    bed
+}
 
 fn reserve(bed: &Bed, more: Value) {
     let mut options = json!({ "id": "cr-0abc", "type": "g6.xlarge", "zone": "us-east-1c" });
@@ -124,7 +141,7 @@ fn reserve(bed: &Bed, more: Value) {
 
 #[test]
 fn a_reservation_that_cannot_serve_is_refused_before_launch() {
-    let bed = Bed::new(RESERVED);
+    let bed = reserved();
     bed.fails("start lab", 2, &["has no reservation cr-0abc", "check its region"]);
     reserve(&bed, json!({}));
     for (flags, complaint) in [
@@ -151,8 +168,7 @@ fn a_reservation_that_cannot_serve_is_refused_before_launch() {
 
 #[test]
 fn workers_are_launched_into_a_reservation_where_there_is_no_other_capacity() {
-    let bed = Bed::new(RESERVED);
-    bed.enforce(bed.json("iam-policy"));
+    let bed = reserved();
     reserve(&bed, json!({}));
     bed.fault("no-capacity", json!({ "type": "g6.xlarge" }));
     bed.ok("start lab").says(&["bills also while no node uses it"]);
@@ -165,7 +181,7 @@ fn workers_are_launched_into_a_reservation_where_there_is_no_other_capacity() {
 #[test]
 #[ignore = "slow: waits for the end of a block"]
 fn the_end_of_a_capacity_block_is_a_spot_notice_and_its_nodes_are_free() {
-    let bed = Bed::new(RESERVED);
+    let bed = reserved();
     let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
     // EC2 terminates half an hour early, and nothing is launched in the five minutes before that.
     reserve(&bed, json!({ "block_ends": now + 30 * 60 + 6 * 60 }));

@@ -36,7 +36,7 @@ fn nodes_come_and_go_and_the_cluster_remembers_which_it_wants() {
     bed.fails("removenode node001 -k", 2, &["would bill unseen"]);
     bed.fails("resize 0", 2, &["counts the master"]);
     bed.fails("addnode -a node001", 2, &["is taken"]);
-    bed.fails("addnode -z us-east-1f", 2, &["all nodes of lab are in"]);
+    bed.fails("addnode -z us-east-1f", 2, &["the workers of lab are in"]);
     bed.fault("no-capacity", json!({}));
     bed.fails("addnode", 1, &["no capacity", "lab is ready, with the nodes that it had"]);
     bed.clear_faults();

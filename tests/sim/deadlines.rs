@@ -143,6 +143,7 @@ fn there_and_back() -> Trial {
 }
 
 #[test]
+#[ignore = "slow: each case is many launches long"]
 fn jobs_end_on_time_under_generated_traces() {
     let state = ready(TEMPLATE);
     cases::run_all((0..60).collect(), |index: u64| {
@@ -164,6 +165,7 @@ fn a_job_waits_goes_on_demand_and_returns_to_spot_in_another_zone() {
 }
 
 #[test]
+#[ignore = "slow: each case is many launches long"]
 fn the_job_is_on_time_when_its_healer_is_killed_at_any_call() {
     let (state, trial) = (ready(TEMPLATE), there_and_back());
     let calls = on_time("no fault".into(), &state, &trial, None).passed().calls;

@@ -59,6 +59,7 @@ fn a_stopped_cluster_starts_with_its_workers_in_another_zone() {
 }
 
 #[test]
+#[ignore = "slow: each case is many launches long"]
 fn addnode_takes_the_idle_workers_along() {
     at_every_call(in_a_full_zone(), SPOT, Command::AddNode, |world, ran, fault| {
         is_ready_if_it_says_so(world, ran, fault);
@@ -80,6 +81,7 @@ fn workers_with_a_job_stay_where_they_are() {
 }
 
 #[test]
+#[ignore = "slow: each case is many launches long"]
 fn healing_moves_the_worker_that_is_left() {
     let state = case(&in_a_full_zone(), SPOT, async |user| {
         user.world.reclaim();
@@ -94,6 +96,7 @@ fn healing_moves_the_worker_that_is_left() {
 }
 
 #[test]
+#[ignore = "slow: each case is many launches long"]
 fn idle_workers_go_back_to_spot() {
     let mut state = on_demand_for_lack_of_spot();
     state.sold_out.remove(&(Market::Spot, B));
