@@ -8,6 +8,20 @@ use crate::harness::*;
 pub const QUICK_SLURM: &str =
     "[plugin.slurm]\nsettings = ['AuthInfo=cred_expire=10', 'SchedulerParameters=sched_interval=2']\n";
 
+/// The first time that `sacct` is asked about a whole array that has ended, it lacks a task.
+const LAGGING_HISTORY: &str = r#"sacct=$(command -v sacct)
+mv $sacct $sacct.real
+cat >$sacct <<'END'
+#!/bin/bash
+rows=$($0.real "$@") || exit
+if [[ $* == *--jobs* && $rows == *'_1|COMPLETED'*'_2|COMPLETED'* && ! -e /tmp/lagged ]]; then
+    touch /tmp/lagged
+    rows=$(grep -vF '_1|' <<<"$rows")
+fi
+[[ ! $rows ]] || echo "$rows"
+END
+chmod 755 $sacct"#;
+
 /// On SIGTERM it takes a moment to save its work, and a later run finds that.
 const TRAINER: &str = r#"me=saved.$1.$NODE_RANK
 [ ! -e $me ] || exec echo resumed from $(cat $me)
@@ -81,6 +95,14 @@ fn jobs_are_run_followed_swept_and_cancelled() {
         &events(),
         &["failed with status 7", "all 4 tasks of job", "(printenv TORCH_ELASTIC_SHUTDOWN_TIMEOUT) finished"],
     );
+
+    bed.write("lag.sh", LAGGING_HISTORY);
+    bed.ok("put lag.sh /tmp");
+    bed.ok("sshmaster -u root -- sh /tmp/lag.sh");
+    let array = bed.ok("run --detach --array 1-2 -- true").stdout;
+    let end = format!("all 2 tasks of job {} finished", array.trim());
+    eventually("the event waits for every task's record", || events().contains(&end));
+    bed.on_master("test -e /tmp/lagged");
 
     // A change of nodes leaves it alone, and takes the node without a job first.
     assert_eq!(column(&bed.json("resize 2 -y")["nodes"], "name"), json!(["master", "node001"]));

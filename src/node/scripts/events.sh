@@ -59,17 +59,24 @@ record_power_off() {
 
 # Once an array has ended, all of its tasks are one event.
 record_job() {
-    local tasks=0 failed=0 id result code elapsed name status=0 ending=completed took what
+    local tasks=0 failed=0 id result code elapsed name status=0 ending=completed took what recent
+    local -A recorded=()
+    recent=$(timeout 5 squeue --noheader --all --states all --format %i) || return
     while IFS='|' read -r id result code elapsed name; do
         result=${result%% *} what=$name took=$elapsed
         [[ ! $result =~ ^(PENDING|RUNNING|REQUEUED|COMPLETING|SUSPENDED)$ ]] || return
         ((++tasks))
+        recorded[$id]=true
         if [[ $result != COMPLETED ]] && ((failed++ == 0)); then
             [[ $result != FAILED || ! $(compgen -G "/home/*/.gcluster/logs/$id.over127") ]] || code=$((${code%:*} | 128)):0
             ending=${result,,} status=$((${code%:*} ? ${code%:*} : ${code#*:} ? ${code#*:} + 128 : 1))
         fi
     done < <(timeout 20 sacct --noheader --allocations --allusers --parsable2 --jobs "$1" --format jobid,state,exitcode,elapsed,jobname)
     ((tasks)) || return
+    # The history may have only some of an array's tasks so far.
+    while read -r id; do
+        [[ ${recorded[$id]-} ]] || return
+    done < <(grep -E "^$1_[0-9]+\$" <<<"$recent")
     local job="job $1 (${what:0:60})" fields="\"job\":\"$1\",\"state\":\"$ending\",\"exit_code\":$status"
     case $((tasks > 1)),$ending in
     0,completed) record job_finished "$job finished after $took" "$fields" ;;
