@@ -41,6 +41,9 @@ fn each_receiver_gets_its_own_body_and_no_address_is_shown() {
     shown += &bed.read(bed.json("doctor --report")["report"].as_str().unwrap());
     assert!(!(shown + &json!(bed.calls("")).to_string()).contains("/hooks/"));
 
+    // The service is slow to post, and the bed cuts the power as soon as it is asked to stop.
+    let slow = "printf '#!/bin/sh\\nsleep 1.5; exec /usr/bin/curl \"$@\"' >/usr/local/bin/curl";
+    bed.on(&bed.id_of("master"), &format!("{slow}; chmod +x /usr/local/bin/curl"));
     bed.ok("stop --yes");
     assert_has(bed.await_event("power_off")["text"].as_str().unwrap(), &["gcluster stop"]);
     assert_eq!(column(&bed.json("events"), "event"), json!(["budget_warning", "power_off"]));

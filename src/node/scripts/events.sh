@@ -214,7 +214,7 @@ finish() {
 }
 
 serve() {
-    local job queued='' is_behind=false empty_rounds=0 tick=0 since=$EPOCHSECONDS is_service=true
+    local job queued='' is_behind=false is_ending=false empty_rounds=0 tick=0 since=$EPOCHSECONDS is_service=true
     # A copy of the master's disk must not speak for its cluster.
     [[ $(<$state/instance) == "$(<$guard/instance)" ]] || exit 0
     exec 8<> <(:)
@@ -225,8 +225,12 @@ serve() {
     ! is_paused || { : >$run/power-off-recorded && rm -f $state/down.*; }
     : >$run/events-began
     while [[ ! $0 -nt $run/events-began ]]; do
+        # A line that has been taken would be lost if the service ended before posting it.
+        trap 'is_ending=true' TERM
         post_outbox
         [[ ! -s $guard/reason ]] || record_power_off "$(<$guard/reason)"
+        trap finish TERM
+        ! $is_ending || finish
         if ((tick++ % 4 == 0)); then
             check_jobs && forget_secrets && check_down
             if is_paused; then known=(); else check_nodes; check_budget; fi
@@ -244,7 +248,10 @@ budget) # SECONDS until 80% of these DOLLARS are spent, or nothing. In place, in
 deadline) # JOB EVENT TEXT ONCE
     { $5 && grep -qsF "\"event\":\"$3\",\"deadline_job\":\"$2\"," $history; } || record "$3" "$4" "\"deadline_job\":\"$2\""
     ;;
-stopping) record_power_off "\`gcluster stop\` was run" ;;
+stopping) # The service waits for its posts as it ends, so they are out before the master can lose power.
+    record_power_off "\`gcluster stop\` was run"
+    [[ ! $(</etc/gcluster/notify) ]] || systemctl try-restart gcluster-events
+    ;;
 hold) # ID. Asks for a stop once the queue is empty. Each line of input renews the hold.
     echo "$EPOCHSECONDS" >"$run/hold.$2" && touch "$state/down.$2" || exit
     echo "held $(sed -E 's/.*abandon=([0-9]+).*/\1/' $guard/limits)"
