@@ -7,6 +7,7 @@ source "$GCLUSTER_LIB"
 home=/opt/apptainer
 if [[ $GCLUSTER_ROLE == worker ]] && version=$(gcluster_on_master cat $home/.gcluster 2>/dev/null) &&
     [[ $(cat $home/.gcluster 2>/dev/null) != "$version" ]]; then
+    gcluster_note_folder $home
     rm -rf $home
     mkdir $home
     gcluster_on_master tar --create --exclude .gcluster --directory $home . | tar --extract --absolute-names --directory $home

@@ -19,6 +19,7 @@ mapfile -t urls <<<"${GCLUSTER_OPT_MICROMAMBA_URL//"{platform}"/$platform}"
 gcluster_download "$micromamba" "${GCLUSTER_OPT_MICROMAMBA_CHECKSUM//"{platform}"/$platform}" "${urls[@]}"
 chmod 755 "$micromamba"
 [[ ! $mirror ]] || channel=$mirror/conda-forge
+gcluster_note_folder $home
 rm -rf $home
 # A variable keeps a mirror's password out of argv.
 CONDA_CHANNELS=$channel "$micromamba" create --yes --always-copy --prefix $home "apptainer=$GCLUSTER_OPT_VERSION"

@@ -22,6 +22,7 @@ fi
 mounted=$(findmnt --noheadings --output SOURCE --mountpoint "$folder") || true
 if [[ ! $mounted ]]; then
     [[ ! $(ls -A "$folder" 2>/dev/null) ]] || gcluster_fail "$folder has files, which the share would hide; choose another \`mount\`"
+    gcluster_note_mount "$folder"
     mkdir -p "$folder"
     timeout 60 mount -t nfs -o "$options,retry=0" "$source" "$folder" ||
         gcluster_fail "cannot mount $source. The server must admit this node on port 2049; \`security_groups\` can arrange that"

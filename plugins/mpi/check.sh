@@ -8,7 +8,7 @@ source "$GCLUSTER_LIB"
 [[ -s /etc/gcluster/mpi-hosts ]] || exit 0
 cd /
 output=$(mpirun /usr/local/lib/gcluster/mpi-ranks) || gcluster_fail "$output" "mpirun failed"
-found=$(awk '/^rank / { ranks[$NF]++ } END { for (node in ranks) print node, "slots=" ranks[node] }' <<<"$output" | sort)
-wanted=$(sort /etc/gcluster/mpi-hosts)
+found=$(awk '/^rank / { sub(/\..*/, "", $NF); ranks[$NF]++ } END { for (node in ranks) print node, "slots=" ranks[node] }' <<<"$output" | sort)
+wanted=$(while read -r node slots; do echo "$(gcluster_hostname "$node") $slots"; done </etc/gcluster/mpi-hosts | sort)
 [[ $found == "$wanted" ]] || gcluster_fail "mpirun should have used:" "$wanted" "but it used:" "$found"
 echo "$output"

@@ -17,6 +17,8 @@ find_mpi() {
     return 1
 }
 
+link() { gcluster_note_file "/usr/local/bin/${1##*/}" && ln -sf "$1" /usr/local/bin/; }
+
 bin=$(find_mpi) || {
     gcluster_install apt:openmpi-bin apt:libopenmpi-dev apt:libc6-dev dnf:openmpi dnf:openmpi-devel gcc
     bin=$(find_mpi) || gcluster_fail "Open MPI was installed, but its commands are nowhere to be found"
@@ -25,7 +27,7 @@ bin=$(find_mpi) || {
 # A shell that sshd starts for a command reads no profile, but does search /usr/local/bin.
 if [[ $bin != /usr/bin && $bin != /usr/local/bin ]]; then
     for program in "$bin"/{mpi*,ompi_info,orte*,prte*,prun}; do
-        [[ ! -x $program ]] || ln -sf "$program" /usr/local/bin/
+        [[ ! -x $program ]] || link "$program"
     done
     printf '%s\n' "${bin%/bin}"/lib{,64} | gcluster_write /etc/ld.so.conf.d/gcluster-mpi.conf
     ldconfig
@@ -39,7 +41,7 @@ if ! build_check 2>/dev/null; then
     gcluster_install gcc apt:libc6-dev
     case $bin in
     /usr/bin) gcluster_install apt:libopenmpi-dev ;;
-    /usr/lib64/*) gcluster_install dnf:openmpi-devel && ln -sf "$bin"/mpi* /usr/local/bin/ ;;
+    /usr/lib64/*) gcluster_install dnf:openmpi-devel && for program in "$bin"/mpi*; do link "$program"; done ;;
     esac
     build_check
 fi

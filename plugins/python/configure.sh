@@ -9,6 +9,7 @@ contents=$GCLUSTER_PLUGIN_DIR/contents.sh
 copy_from_master() {
     [[ ! -e /opt/python || -e /opt/python/.gcluster ]] ||
         gcluster_fail "the image has its own /opt/python, which gcluster will not replace; remove it or the python plugin"
+    for folder in /opt/python{,.new,.old}; do gcluster_note_folder "$folder"; done
     echo "copying the environment from the master"
     rm -rf /opt/python.new /opt/python.old
     mkdir -p /opt/python.new

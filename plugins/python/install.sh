@@ -50,6 +50,7 @@ make_environment() {
     [[ ! -x $home/bin/python || $(cat $tools/base 2>/dev/null) != "$base" ]] || return 0
     [[ ! -e $home || -e $tools/base ]] ||
         gcluster_fail "the image has its own $home, which gcluster will not replace; remove it or the python plugin"
+    gcluster_note_folder $home
     echo unfinished >$tools/base
     rm -rf $home
     if [[ $GCLUSTER_OPT_ENVIRONMENT$GCLUSTER_OPT_VERSION ]]; then

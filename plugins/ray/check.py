@@ -31,8 +31,10 @@ tasks = [
     hostname.options(scheduling_strategy=NodeAffinitySchedulingStrategy(alive[address]["NodeID"], soft=False)).remote()
     for _, address, *_ in members
 ]
-for (name, address, *_), found in zip(members, ray.get(tasks, timeout=PATIENCE), strict=True):
+for (name, address, *columns), found in zip(members, ray.get(tasks, timeout=PATIENCE), strict=True):
     offered = alive[address]["Resources"].get("GPU", 0)
-    if (found, offered) != (name, gpus[address]):
+    # An existing host has a name of its own.
+    own_name = columns[5] if len(columns) > 5 else name
+    if (found, offered) != (own_name, gpus[address]):
         sys.exit(f"the task for {name} ran on {found}, which offers {offered} GPUs and should have {gpus[address]}")
     print(f"a Ray task ran on {name}")

@@ -33,13 +33,13 @@ if [[ $drained ]] || has_jobs; then
 fi
 
 is_testing=true
-found=$(run "${nodes//$'\n'/,}" hostname | sort)
+found=$(run "${nodes//$'\n'/,}" printenv SLURMD_NODENAME | sort)
 [[ $found == "$nodes" ]] || gcluster_fail "srun should have used:" "$nodes" "but it used:" "$found"
 
 with_gpus=$(awk '$3 == "true" && $4 > 0 { print $1 }' "$GCLUSTER_NODES_FILE" | paste -sd,)
 if [[ $with_gpus ]]; then
     # shellcheck disable=SC2016 # expanded in the job
-    run "$with_gpus" --gres gpu:1 bash -c 'echo "$HOSTNAME got GPU $CUDA_VISIBLE_DEVICES"; [[ $CUDA_VISIBLE_DEVICES =~ ^[0-9]+$ ]]'
+    run "$with_gpus" --gres gpu:1 bash -c 'echo "$HOSTNAME got GPU $CUDA_VISIBLE_DEVICES"; [[ $CUDA_VISIBLE_DEVICES =~ ^([0-9]+|GPU-[^,]+)$ ]]'
 fi
 
 # The mpi plugin leaves this program.

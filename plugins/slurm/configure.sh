@@ -18,6 +18,11 @@ END
 }
 
 start_history() {
+    # The host's next cluster must not find this one's queue and history.
+    gcluster_on_release slurm-history <<<'systemctl start mariadb && mariadb -e "DROP DATABASE IF EXISTS slurm_acct_db" && rm -rf /var/lib/slurm/slurmctld/*'
+    # A home that has outlived its cluster has logs under the numbers that new jobs will get.
+    local logs=$GCLUSTER_HOME/.gcluster/logs
+    if [[ ! -e /etc/slurm/slurmdbd.conf && -d $logs ]]; then runuser -u "$GCLUSTER_USER" -- mv -T "$logs" "$logs.$EPOCHSECONDS"; fi
     systemctl enable --quiet --now mariadb
     # The database knows slurmdbd by its uid, so there is no password to keep.
     mariadb <<END
@@ -26,7 +31,7 @@ CREATE USER IF NOT EXISTS slurm@localhost IDENTIFIED VIA unix_socket;
 GRANT ALL ON slurm_acct_db.* TO slurm@localhost;
 END
     gcluster_write /etc/slurm/slurmdbd.conf 600 <<END
-DbdHost=master
+DbdHost=$(gcluster_hostname master)
 SlurmUser=slurm
 LogFile=/var/log/slurm/slurmdbd.log
 PidFile=/run/slurmdbd.pid
@@ -43,6 +48,7 @@ gcluster_write /etc/munge/munge.key 400 <<<"$GCLUSTER_SECRET_MUNGE"
 chown munge: /etc/munge/munge.key
 gcluster_start munge
 
+gcluster_on_release slurm <<<'rm -rf /var/lib/slurm/slurmd/*'
 keep_alive slurmd "remote-fs.target gcluster-nvidia.service"
 if [[ $GCLUSTER_ROLE == master ]]; then
     keep_alive slurmdbd mariadb.service

@@ -11,12 +11,24 @@ can_fence_jobs() {
     [[ -e /sys/fs/cgroup/cgroup.controllers ]] && has_plugin cgroup_v2 && ! systemd-detect-virt --quiet --container
 }
 
+# Where only some of a host's GPUs are the cluster's, it also leaves their UUIDs, in this order, for the task prolog.
+gpu_files() {
+    local bus uuid minor
+    [[ $gcluster_host_gpus ]] || { printf '%s\n' /dev/nvidia[0-9]* | sort -V && return; }
+    nvidia-smi --query-gpu=index,pci.bus_id,uuid --format=csv,noheader | gcluster_own_gpus | while IFS=', ' read -r _ bus uuid; do
+        bus=${bus,,}
+        minor=$(sed -n 's/^Device Minor:\s*//p' "/proc/driver/nvidia/gpus/${bus: -12}/information")
+        echo "/dev/nvidia$minor $uuid"
+    done | sort -V | gcluster_write /etc/gcluster/slurm-gpus
+    cut -d' ' -f1 /etc/gcluster/slurm-gpus
+}
+
 settings() {
     # Memory is not scheduled: a job that named none would otherwise take a node's all.
     # KillWait is a job's time to checkpoint after a spot notice, and a requeued job waits for cred_expire.
     cat <<END
 ClusterName=gcluster
-SlurmctldHost=master($GCLUSTER_MASTER_IP)
+SlurmctldHost=$(gcluster_hostname master)($GCLUSTER_MASTER_IP)
 SlurmUser=slurm
 StateSaveLocation=/var/lib/slurm/slurmctld
 SlurmdSpoolDir=/var/lib/slurm/slurmd
@@ -43,6 +55,7 @@ AccountingStorageHost=master
 AccountingStorageTRES=gres/gpu
 JobAcctGatherType=jobacct_gather/linux
 END
+    ! gcluster_is_existing_host || echo "TaskProlog=$GCLUSTER_PLUGIN_DIR/task-prolog.sh"
     ! has_plugin mpi_pmix || echo MpiDefault=pmix
     if can_fence_jobs; then
         printf '%s\n' ProctrackType=proctrack/cgroup TaskPlugin=task/cgroup
@@ -60,6 +73,8 @@ END
     # Spare nodes are listed too, or Slurm would refuse the jobs that call for them.
     sort "$GCLUSTER_NODES_FILE" "$GCLUSTER_SPARE_FILE" | awk '$3 == "true" {
         place = $2 == "-" ? "127.0.0.1 Port=1 State=DRAIN Reason=\"gcluster: not launched\"" : $2
+        sub(/\..*/, "", $8)
+        if ($8) place = place " NodeHostname=" $8
         printf "NodeName=%s NodeAddr=%s CPUs=%d RealMemory=%d%s\n", $1, place, $5, $7 * 0.95, $4 ? " Gres=gpu:" $4 : ""
     }'
     echo "PartitionName=all Nodes=ALL Default=YES"
@@ -71,7 +86,7 @@ fence=ConstrainDevices=yes
 can_fence_jobs || fence=CgroupPlugin=cgroup/v1
 gcluster_write /etc/slurm/cgroup.conf <<<"$fence"
 gcluster_write /etc/slurm/gres.conf < <(
-    ((GCLUSTER_GPUS == 0)) || printf '%s\n' /dev/nvidia[0-9]* | sort -V | sed 's/^/Name=gpu File=/'
+    ((GCLUSTER_GPUS == 0)) || gpu_files | sed 's/^/Name=gpu File=/'
 )
 # CUDA's own order is by speed, and Slurm's numbers would then mean other GPUs.
 # torchrun would kill its ranks long before KillWait is over.

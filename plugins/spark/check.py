@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-import socket
+import os
 import sys
 import time
 import urllib.request
@@ -45,7 +45,7 @@ def where(_rows: Iterable[int]) -> list[tuple[str, list[str]]]:
 
     time.sleep(0.5)  # so that one quick executor does not take every task
     gpu = TaskContext.get().resources().get("gpu")
-    return [(socket.gethostname(), gpu.addresses if gpu else [])]
+    return [(os.environ["SPARK_LOCAL_HOSTNAME"], gpu.addresses if gpu else [])]
 
 
 def run_job() -> None:

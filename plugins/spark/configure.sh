@@ -50,6 +50,8 @@ WantedBy=multi-user.target
 END
 }
 
+gcluster_private_ports spark 7077 8080-8081
+gcluster_note_folder /scratch/spark
 if wants_s3a && [[ $GCLUSTER_ROLE == master ]]; then fetch_s3a; fi
 [[ $GCLUSTER_ROLE != master ]] || service spark-master master.Master --host master
 ! $GCLUSTER_RUNS_JOBS || service spark-worker worker.Worker spark://master:7077

@@ -32,6 +32,7 @@ wanted=$(<"$GCLUSTER_DOWNLOAD_ARCHIVE.sha256")
 if [[ $(cat /opt/spark/.archive 2>/dev/null) != "$wanted" ]]; then
     [[ ! -e /opt/spark || -e /opt/spark/.archive ]] ||
         gcluster_fail "the image has its own /opt/spark, which gcluster will not replace; remove it or the spark plugin"
+    for folder in /opt/spark{,.new}; do gcluster_note_folder "$folder"; done
     echo "unpacking Spark"
     rm -rf /opt/spark.new
     mkdir -p /opt/spark.new

@@ -36,4 +36,6 @@ while read -r user uid; do
     { cat "$trust/id/$user.pub" "$GCLUSTER_OPT_KEYS/$user" 2>/dev/null || true; } |
         gcluster_write "$trust/authorized_keys/$user"
 done <$accounts
+# Only now do these accounts exist, whose ports are all private.
+gcluster_private_ports users
 gcluster_write /etc/sudoers.d/gcluster-users 440 < <(sed '/./ s/$/ ALL=(ALL) NOPASSWD:ALL/' <<<"$GCLUSTER_OPT_SUDO")

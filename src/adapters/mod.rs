@@ -7,6 +7,7 @@ mod env;
 pub mod fs;
 #[cfg(feature = "gcp")]
 mod gcp;
+pub mod hosts;
 pub mod http;
 mod offers;
 mod public_ip;
@@ -19,17 +20,21 @@ use std::time::Duration;
 use data_encoding::HEXLOWER;
 use sha2::{Digest, Sha256};
 
-use crate::model::{Capabilities, Error};
+use crate::model::{Capabilities, Error, Result};
 use crate::ports::Backend;
 
+/// Puts a question to the user. The flag says that the answer is secret.
+pub type Ask = fn(&str, bool) -> Result<String>;
+
 /// The first is the default.
-pub fn backends() -> Vec<Arc<dyn Backend>> {
+pub fn backends(ask: Ask) -> Vec<Arc<dyn Backend>> {
     vec![
         #[cfg(feature = "ec2")]
         Arc::new(ec2::Ec2Backend),
         #[cfg(feature = "gcp")]
         Arc::new(gcp::GcpBackend),
         Arc::new(docker::DockerBackend),
+        Arc::new(hosts::HostsBackend::new(ask)),
     ]
 }
 
@@ -56,6 +61,7 @@ const fn cloud(name: &'static str, title: &'static str) -> Capabilities {
         is_billed: true,
         is_remote: true,
         has_machines: true,
+        has_existing_hosts: false,
         shares_home: false,
         listings_lag: true,
         poll_interval: Duration::from_secs(1),

@@ -104,5 +104,6 @@ pub async fn selftest(globals: &Globals, args: SelftestArgs) -> Result<()> {
 }
 
 fn provider_names() -> Vec<&'static str> {
-    adapters::backends().iter().map(|it| it.capabilities().name).collect()
+    let providers = adapters::backends(ui::ask).into_iter().map(|it| it.capabilities());
+    providers.filter(|it| !it.has_existing_hosts).map(|it| it.name).collect()
 }

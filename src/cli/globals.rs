@@ -9,9 +9,10 @@ use serde_json::Value;
 
 use crate::adapters;
 use crate::config::Config;
-use crate::model::{Error, Project, ProviderName, ProviderSettings, Region, Result};
+use crate::config::source::decode_text;
+use crate::model::{Error, Hosts, Project, ProviderName, ProviderSettings, Region, Result};
 use crate::ops::Env;
-use crate::ports::{Context, Random, Registry};
+use crate::ports::{Context, Random, Registry, read_small};
 use crate::ui::{self, Terminal, Verbosity};
 
 #[derive(clap::Args)]
@@ -32,6 +33,12 @@ pub struct Globals {
     /// Use containers on this machine's Docker instead of a cloud
     #[arg(long, global = true)]
     pub local: bool,
+    /// Use machines that you already have, such as left,gpu[01-08]; the first is the master
+    #[arg(long, global = true, value_name = "HOST,…", conflicts_with = "local")]
+    pub hosts: Option<Hosts>,
+    /// The same from a file: an MPI hostfile, or a host on each line
+    #[arg(long, global = true, value_name = "FILE", value_parser = read_hostfile, conflicts_with_all = ["local", "hosts"])]
+    pub hostfile: Option<Hosts>,
     /// Print the result as one JSON document
     #[arg(long, global = true)]
     pub json: bool,
@@ -88,7 +95,7 @@ impl Globals {
 
     pub fn context(&self) -> Context {
         Context {
-            transport: Arc::new(adapters::ssh::Ssh(ui::ask_secret)),
+            transport: Arc::new(adapters::ssh::Ssh(ui::ask)),
             files: Arc::new(adapters::fs::LocalFiles),
             web: Arc::new(adapters::http::Http),
             system: Arc::new(adapters::system::ThisMachine),
@@ -100,14 +107,18 @@ impl Globals {
 
     pub fn providers(&self) -> Registry {
         let (profile, project) = (self.profile.clone(), self.project.clone());
-        let settings = ProviderSettings { profile, project, ..Default::default() };
-        Registry { backends: adapters::backends(), settings, events: Arc::new(Terminal) }
+        let hosts = self.hosts.clone().or(self.hostfile.clone());
+        let settings = ProviderSettings { profile, project, hosts, ..Default::default() };
+        Registry { backends: adapters::backends(ui::ask), settings, events: Arc::new(Terminal) }
     }
 
     /// With as much of the config as can be read.
     pub fn load(&self) -> Env {
-        let (cx, provider) = (self.context(), self.local.then(|| ProviderName("local".into())));
-        let (config, config_fault) = Config::load(self.config.as_deref(), &self.providers(), &cx.events);
+        let (cx, providers) = (self.context(), self.providers());
+        let of_hosts = providers.of_hosts().filter(|_| providers.settings.hosts.is_some());
+        let provider = self.local.then_some("local").or(of_hosts.map(|it| it.capabilities().name));
+        let provider = provider.map(|name| ProviderName(name.into()));
+        let (config, config_fault) = Config::load(self.config.as_deref(), &providers, &cx.events);
         Env { cx, config, config_fault, provider, regions: self.region.clone() }
     }
 
@@ -131,6 +142,11 @@ impl Globals {
         env.cx.prompt.take_if(|_| agrees);
         env
     }
+}
+
+fn read_hostfile(path: &str) -> Result<Hosts, String> {
+    let text = read_small(path.as_ref(), 1 << 20).and_then(|bytes| decode_text(path, &bytes));
+    Hosts::from_hostfile(&text.map_err(|error| error.message)?)
 }
 
 /// For words that flags may stand between, which the parser cannot count.

@@ -213,6 +213,9 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    if let Some(answer) = adapters::hosts::answer_for_ssh() {
+        return if answer.and_then(ui::result).is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    }
     adapters::prepare_process();
     let outcome = tokio::runtime::Runtime::new().context("cannot start worker threads").and_then(|runtime| {
         let outcome = runtime.block_on(run());

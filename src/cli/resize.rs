@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::globals::{Globals, check_count};
 use crate::model::{
-    Dollars, Error, ImageName, InstanceType, NodeCount, OrOff, Result, Span, Zone, names, text,
+    Dollars, Error, Hosts, ImageName, InstanceType, NodeCount, OrOff, Result, Span, Zone, names, text,
 };
 use crate::ops::Outcome;
 use crate::ops::resize::{self, NewNodes};
@@ -32,6 +32,9 @@ pub struct AddArgs {
     /// Must be the workers' own zone
     #[arg(short = 'z', long, value_name = "ZONE")]
     availability_zone: Option<Zone>,
+    /// In a cluster of existing hosts: those to add. Default: the template's next
+    #[arg(long, value_name = "HOST,…", conflicts_with_all = ["num_nodes", "alias", "image_id", "instance_type", "bid", "availability_zone"])]
+    host: Option<Hosts>,
     #[arg(short = 'x', long, hide = true)]
     no_create: bool,
 }
@@ -84,6 +87,7 @@ pub async fn add(globals: &Globals, args: AddArgs) -> Result<()> {
         types: args.instance_type,
         bid: args.bid,
         zone: args.availability_zone,
+        hosts: args.host,
     };
     print(globals, resize::add(&globals.lenient_env(), args.name.as_deref(), &new).await?)
 }

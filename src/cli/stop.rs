@@ -55,11 +55,14 @@ pub async fn restart(globals: &Globals, args: RestartArgs) -> Result<()> {
     if args.names.len() > 1 {
         globals.refuse_json("restart of several clusters")?;
     }
-    let print = |Cluster { name, .. }: &Cluster, rebooted: &[Node], started| match started {
+    let print = |Cluster { name, location, .. }: &Cluster, rebooted: &[Node], started| match started {
         Some(started) => start::print(globals, &started),
         None => globals.print(
             json!({ "name": name, "rebooted": Vec::from_iter(rebooted.iter().map(Node::name)) }),
-            format!("{} of {name} will reboot.", text::count(rebooted.len(), "node")),
+            match location.provider.has_existing_hosts {
+                true => format!("The services of {name} are restarted. No host was rebooted."),
+                false => format!("{} of {name} will reboot.", text::count(rebooted.len(), "node")),
+            },
         ),
     };
     stop::restart(&globals.lenient_env(), &args.names, args.reboot_only, print).await
@@ -72,6 +75,9 @@ pub struct TerminateArgs {
     /// For StarCluster's scripts: terminate never depends on the state of the nodes
     #[arg(short, long)]
     force: bool,
+    /// On existing hosts, also remove the packages that gcluster installed, and the cluster user's files
+    #[arg(long)]
+    purge: bool,
     /// How long to wait for everything to be gone
     #[arg(long, default_value_t = terminate::USUAL_TIMEOUT)]
     timeout: Span,
@@ -79,14 +85,18 @@ pub struct TerminateArgs {
 
 pub async fn terminate(globals: &Globals, args: TerminateArgs) -> Result<()> {
     let Targets { names, confirm } = args.targets;
-    let ended = terminate::terminate(&globals.agreeing(confirm), &names, args.timeout).await?;
+    let mut env = globals.agreeing(confirm);
+    env.config.providers.settings.purges = args.purge;
+    let ended = terminate::terminate(&env, &names, args.timeout).await?;
     let gone = ended.iter().filter(|it| it.outcome.is_ok()).map(|it| &it.cluster);
     let documents = gone.clone().map(|Cluster { name, location, nodes }| {
         let ids = Vec::from_iter(nodes.iter().map(|node| &node.id));
         json!({ "name": name, "provider": location.provider.name, "region": location.region, "terminated": ids })
     });
-    let lines =
-        gone.map(|it| format!("{} is terminated: nothing of it is left in {}.", it.name, it.location));
+    let lines = gone.map(|Cluster { name, location, .. }| match location.provider.has_existing_hosts {
+        true => format!("{name} is terminated, and its hosts are given back."),
+        false => format!("{name} is terminated: nothing of it is left in {location}."),
+    });
     globals.print_lines(documents.collect(), lines)?;
     for name in ended.iter().flat_map(|it| &it.kept_volumes) {
         let remove = format!("gcluster removevolume {name}");

@@ -8,10 +8,10 @@ use serde::Deserialize;
 use super::source::TomlSource;
 use crate::model::spelling::{flag, items, words};
 use crate::model::{
-    AwsTable, Bucket, Checksum, Count, DiskSize, Dollars, Error, GcpTable, Gpus, GroupId, Hops, ImageName,
-    IngressSource, InstanceType, LocalTable, MarketChoice, NodeCount, OneOrMore, OrOff, Port, ProviderName,
-    Region, ReservationId, Result, Shell, Span, Tags, UserName, VariableName, Variables, VolumeTable,
-    Webhook, Zone,
+    AwsTable, Bucket, Checksum, Count, DiskSize, Dollars, Error, GcpTable, Gpus, GroupId, Hops, Hosts,
+    ImageName, IngressSource, InstanceType, LocalTable, MarketChoice, NodeCount, OneOrMore, OrOff, Port,
+    ProviderName, Region, ReservationId, Result, Shell, Span, Tags, UserName, VariableName, Variables,
+    VolumeTable, Webhook, Zone,
 };
 use crate::ports::Registry;
 
@@ -94,6 +94,7 @@ layer! {
     Layer {
         extends: String,
         provider: ProviderName,
+        hosts: Hosts,
         size: NodeCount,
         instance_type: OneOrMore<InstanceType>,
         gpus: Gpus,
@@ -172,6 +173,14 @@ pub struct GroupLayer {
 }
 
 impl Layer {
+    /// Over a template. Hosts are counted, so a size or a provider that was meant for other nodes does not apply to them.
+    pub fn inherit(self, mut parent: Self) -> Self {
+        if self.hosts.is_some() {
+            (parent.provider, parent.size, parent.min_size, parent.group) = (None, None, None, None);
+        }
+        self.extend(parent)
+    }
+
     pub fn extend(mut self, mut parent: Self) -> Self {
         // Both keys say what to launch, so setting either replaces both.
         if self.instance_type.is_some() || self.gpus.is_some() {

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use self::file::File;
 pub use self::resolve::{ExtendsChain, unbuilt};
 use self::source::TomlSource;
-use crate::model::{Error, ErrorContext, KeySource, Result, Template};
+use crate::model::{Error, ErrorContext, Hosts, KeySource, Result, Template};
 use crate::ports::{Events, Registry};
 
 pub const EXAMPLE: &str = include_str!("../../config.example.toml");
@@ -59,6 +59,8 @@ impl Config {
         providers.settings.aws = file.aws.clone();
         providers.settings.gcp = file.gcp.clone();
         providers.settings.local = file.local.clone();
+        let hosts = file.cluster.values().flat_map(|layer| &layer.hosts);
+        providers.settings.configured_hosts = hosts.flat_map(Hosts::destinations).collect();
         Self { providers, file, source, path }
     }
 

@@ -6,8 +6,8 @@ use super::Config;
 use super::file::{GroupLayer, Layer, MasterLayer};
 use crate::model::spelling::kebab_case;
 use crate::model::{
-    Error, Group, ImageName, IngressSource, LOGIN_ACCOUNT, MarketChoice, Master, NodeSpec, OrOff, Pool,
-    Protocol, ProviderName, Region, Result, Shell, Span, Tags, Template, UserName,
+    Capabilities, Error, Group, ImageName, IngressSource, LOGIN_ACCOUNT, MarketChoice, Master, NodeCount,
+    NodeSpec, OrOff, Pool, Protocol, ProviderName, Region, Result, Shell, Span, Tags, Template, UserName,
 };
 use crate::ports::Backend;
 
@@ -55,21 +55,33 @@ impl<'a> ExtendsChain<'a> {
 
     pub fn resolve(&self, flags: &Layer) -> Result<Template> {
         let layers = self.names.iter().map(|name| self.config.file.cluster[*name].clone());
-        let mut below = layers.reduce(Layer::extend).unwrap_or_default();
+        let mut below = layers.reduce(Layer::inherit).unwrap_or_default();
         // A flag adds one tag, where a table that extends another replaces them all.
         let tags = below.tags.take().into_iter().chain(flags.tags.clone()).flat_map(|tags| tags.0);
         let tags = Tags::try_from(BTreeMap::from_iter(tags)).map_err(Error::usage)?;
-        let layer = Layer { tags: Some(tags), ..flags.clone().extend(below) };
+        let mut layer = Layer { tags: Some(tags), ..flags.clone().inherit(below) };
+        layer.size = layer.size.or(layer.hosts.as_ref().map(|hosts| NodeCount(hosts.0.len() as u32)));
         let at = |key: &str, error| if flags.keys().contains(&key) { error } else { self.at(key, error) };
-        if layer.size.is_none() {
-            let error = Error::usage(format!("the template `{}` has no size", self.names[0]));
-            return Err(self.at("size", error.hint("add `size = 3`; the master counts as one")));
-        }
         let volumes =
             self.config.volumes(&lower_case(layer.volumes.clone()), |error| at("volumes", error))?;
         let providers = &self.config.providers;
-        let backend =
-            layer.provider.as_ref().map_or(Ok(providers.of_region(None)), |it| providers.named(&it.0))?;
+        let implied = providers.of_hosts().filter(|_| layer.hosts.is_some());
+        let named = layer.provider.as_ref().map(|it| providers.named(&it.0)).transpose()?;
+        let backend = named.or(implied).unwrap_or(providers.of_region(None));
+        let Capabilities { name, has_existing_hosts, is_billed, .. } = *backend.capabilities();
+        if has_existing_hosts && layer.hosts.is_none() {
+            let error = Error::usage(format!("the provider {name} needs `hosts`"));
+            return Err(at(
+                "provider",
+                error.hint("add `hosts = [\"left\", \"right\"]`; the first is the master"),
+            ));
+        } else if is_billed && layer.hosts.is_some() {
+            let error = Error::usage(format!("the provider {name} rents its nodes, and so takes no `hosts`"));
+            return Err(at("hosts", error.hint("remove `provider` or `hosts`")));
+        } else if layer.size.is_none() {
+            let error = Error::usage(format!("the template `{}` has no size", self.names[0]));
+            return Err(self.at("size", error.hint("add `size = 3`; the master counts as one")));
+        }
         let template = Template { volumes, ..with_defaults(layer, flags, self.config, backend) };
         self.check(&template, backend).map_err(|(key, error)| at(key, error))?;
         Ok(template)
@@ -226,6 +238,7 @@ fn with_defaults(mut layer: Layer, flags: &Layer, config: &Config, backend: &dyn
     let min_size = layer.min_size.map_or(size, |least| least.0);
     Template {
         provider: ProviderName(provider.name.into()),
+        hosts: layer.hosts.filter(|_| provider.has_existing_hosts).unwrap_or_default(),
         size,
         min_size: if flags.size.is_some() { min_size.min(size) } else { min_size },
         user: layer.user.unwrap_or_else(|| UserName("gcluster".into())),
@@ -245,10 +258,17 @@ fn with_defaults(mut layer: Layer, flags: &Layer, config: &Config, backend: &dyn
         proxy_jump,
         proxy_command,
         abandon_after: layer.abandon_after.unwrap_or(Span::minutes(15)),
-        idle_timeout: layer.idle_timeout.unwrap_or(OrOff(Some(Span::minutes(60)))),
+        // Existing hosts cost nothing while idle, and have booted long ago.
+        idle_timeout: layer
+            .idle_timeout
+            .unwrap_or(OrOff((!provider.has_existing_hosts).then_some(Span::minutes(60)))),
         max_lifetime: layer.max_lifetime.and_then(|limit| limit.0),
         budget: layer.budget.and_then(|limit| limit.0),
-        boot_timeout: layer.boot_timeout.unwrap_or(Span::minutes(10)),
+        boot_timeout: layer.boot_timeout.unwrap_or(Span::minutes(if provider.has_existing_hosts {
+            2
+        } else {
+            10
+        })),
         instance_profile: layer.instance_profile,
         service_account: layer.service_account.or(defaults.service_account),
         scopes: layer.scopes.unwrap_or(defaults.scopes),

@@ -11,13 +11,15 @@ impl Apply {
     pub async fn abort(mut self, failure: Error, is_new: bool, interrupts: &Interrupts) -> Error {
         let ClusterAccess { cx, provider, .. } = self.txn.access.clone();
         let (name, has_nodes) = (self.wanted.name.clone(), !self.txn.seen.nodes.is_empty());
-        let target = format!("{name} {}", provider.location().flags());
-        let choices = format!("`gcluster start {target}` tries again; `gcluster terminate {target}` ends it");
+        let [start, terminate] = ["start", "terminate"].map(|verb| provider.location().command(verb, &name));
+        let choices = format!("`{start}` tries again; `{terminate}` ends it");
         if self.start.is_some_and(|it| it.keep_on_failure) && (has_nodes || !is_new) {
             let lease = self.wanted.template.abandon_after;
             let state = if provider.capabilities().is_billed { "billing" } else { "running" };
+            let ends =
+                if provider.capabilities().has_existing_hosts { "stops its services" } else { "powers off" };
             return failure.hint(format!("{name} was kept, and is still {state}: {choices}")).hint(format!(
-                "each node that was never ready powers off after {lease} without a terminal in use"
+                "each node that was never ready {ends} after {lease} without a terminal in use"
             ));
         }
         // Such a refusal is an answer that the caller has asked for.
@@ -54,7 +56,13 @@ impl Apply {
             says(format!("this start of {name} was undone; the other one's nodes are untouched"))
         } else {
             self.txn.state.forget();
-            let kept = if self.wanted.template.volumes.is_empty() { "" } else { " but any volume" };
+            let kept = match self.wanted.template.volumes.is_empty() {
+                false => " but any volume",
+                true if provider.capabilities().has_existing_hosts => {
+                    " but any packages and files that are named above"
+                }
+                true => "",
+            };
             let hint = (has_nodes && !was_interrupted)
                 .then_some("--keep-on-failure leaves the nodes running, so that you can look");
             hint.into_iter()

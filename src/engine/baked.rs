@@ -29,7 +29,11 @@ impl ClusterTxn {
     ) -> Result<(Box<dyn Launcher>, Vec<String>)> {
         let provider = self.provider();
         let plain = async {
-            if let Some(begun) = prefetched { begun.await } else { provider.resolve(template).await }
+            if let Some(begun) = prefetched {
+                begun.await
+            } else {
+                provider.resolve_for(&self.record.name, template).await
+            }
         };
         let installs = plugins.iter().any(|plugin| plugin.install_hash().is_some());
         let Some(store) = provider.image_store().ok().filter(|_| installs) else {

@@ -12,7 +12,9 @@ use crate::ports::Request;
 /// Tells each node of all the others.
 pub(super) async fn introduce(record: &Record, runners: &mut [StepRunner]) -> Result<()> {
     let line = |it: &Member| {
-        format!("{} {} {}\n", it.node.name(), it.node.private_address(), it.shape(it.runs_jobs))
+        let hostname =
+            it.node.labels.get(labels::HOSTNAME).map(|name| format!(" {name}")).unwrap_or_default();
+        format!("{} {} {}{hostname}\n", it.node.name(), it.node.private_address(), it.shape(it.runs_jobs))
     };
     let nodes: String = runners.iter().map(|runner| line(&runner.member)).collect();
 

@@ -188,6 +188,12 @@ impl Dialer {
         let late =
             Error::failed(format!("{name} did not let gcluster in by SSH within {limit}")).detail(&cause);
         match trouble {
+            _ if node.proxy.is_some() => {
+                let hint = format!("on {}, `journalctl -u gcluster-sshd` may say why", node.label(labels::HOST));
+                let without = format!("`gcluster removenode {} {name} --force` goes on without it", node.cluster());
+                let error = late.details(node.reason.clone()).hint(hint);
+                DialError::Fatal(if node.is_master() { error } else { error.hint(without) })
+            }
             Some(ConnectError::WrongHostKey(_)) => DialError::Fatal(
                 Error::failed(format!("{name} is not the machine that gcluster launched"))
                     .detail(cause)

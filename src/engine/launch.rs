@@ -37,7 +37,8 @@ impl Apply {
                 }
                 Action::Start(ids) => {
                     let nodes = with_ids(&ids);
-                    events.status(format!("Booting the stopped {}", node_names(&nodes)));
+                    let verb = if self.wanted.template.hosts.is_empty() { "Booting" } else { "Starting" };
+                    events.status(format!("{verb} the stopped {}", node_names(&nodes)));
                     interrupts.until(1, self.txn.provider().power()?.start(&nodes)).await?;
                     self.txn.seen.started.extend(ids);
                 }
@@ -53,7 +54,10 @@ impl Apply {
                 Action::Fail => return Err(exhausted(refusals, quota, kind)),
                 Action::Launch(range, offer) => {
                     let what = describe(range, &offer);
-                    events.status(format!("Launching {what}"));
+                    events.status(match self.wanted.template.hosts.0.get(range.first as usize) {
+                        Some(host) => format!("Adding {} as {range}", host.destination),
+                        None => format!("Launching {what}"),
+                    });
                     let master = self.txn.seen.nodes.iter().find(|node| node.is_master());
                     let home = master.map(|it| it.zone.clone()).filter(|zone| *zone != offer.zone);
                     let refusal = match self.launch(range, &offer).await {

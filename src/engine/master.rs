@@ -75,7 +75,8 @@ impl MasterSession {
 /// Boots a stopped master. It holds the user's files, so no failure leads to another in its place.
 pub async fn start_master(access: &ClusterAccess, master: &Node, patience: Duration) -> Result<()> {
     let (events, provider, name) = (&access.cx.events, &access.provider, master.cluster());
-    events.status(format!("Booting the stopped master of {name}"));
+    let verb = if provider.capabilities().has_existing_hosts { "Starting" } else { "Booting" };
+    events.status(format!("{verb} the stopped master of {name}"));
     let Err(refusal) = provider.power()?.start(std::slice::from_ref(master)).await else { return Ok(()) };
     let error = Error::failed(format!("the master of {name} cannot be started; it and its files are kept"))
         .detail(refusal.message)

@@ -179,7 +179,9 @@ impl ClusterTxn {
         let mut preflight = launcher.preflight().clone();
         replaced.iter().for_each(|index| preflight.offers[*index].clear());
         // A resize leaves the firewall alone, and the user has seen the rest.
-        preflight.notes.retain(|_| !template.ssh_from.is_empty());
+        preflight
+            .notes
+            .retain(|_| !template.ssh_from.is_empty() || self.provider().capabilities().has_existing_hosts);
         preflight.notes.extend(baked);
         Ok((launcher, preflight))
     }

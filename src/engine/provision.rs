@@ -202,7 +202,11 @@ impl Apply {
                 "{name} may hold files, so it is kept; `gcluster removenode {cluster} {name} --force` ends it"
             )));
         }
-        if !replaceable || !is_expendable || all_silent {
+        if !replaceable
+            || !is_expendable
+            || all_silent
+            || self.txn.provider().capabilities().has_existing_hosts
+        {
             return Err(error);
         }
         let failures = tasks.failures.entry(node.number()).or_default();

@@ -204,16 +204,23 @@ impl<'a> Teardown<'a> {
     fn leftovers(&self, cause: Option<Error>) -> Error {
         let message = match self.remaining.is_empty() {
             true => format!("cannot confirm that {} is gone", self.cluster),
+            false if !self.provider.capabilities().is_billed => {
+                format!("some of {} is still there", self.cluster)
+            }
             false => format!("some of {} is still there, and may be billing", self.cluster),
         };
         let error = Error::new(Kind::Leftover, message).details(self.remaining.iter().cloned());
         let error = cause.into_iter().fold(error, Error::and);
-        let flags = self.provider.location().flags();
-        error.hint(format!("`gcluster terminate {} {flags}` removes the whole cluster", self.cluster))
+        error.hint(format!(
+            "`{}` removes the whole cluster",
+            self.provider.location().command("terminate", self.cluster)
+        ))
     }
 }
 
 fn describe<'a>(nodes: &[Node], resources: impl Iterator<Item = &'a Resource>) -> Vec<String> {
-    let nodes = nodes.iter().map(|node| format!("{} {}", node.name(), node.id));
+    let nodes = nodes
+        .iter()
+        .map(|node| format!("{} {}", node.name(), node.labels.get(labels::HOST).unwrap_or(&node.id)));
     nodes.chain(resources.map(ToString::to_string)).collect()
 }

@@ -84,8 +84,8 @@ impl Cluster {
 
     /// What brings it up again.
     pub fn start_command(&self) -> String {
-        let flag = self.location.provider.flag.map(|flag| format!(" {flag}")).unwrap_or_default();
-        format!("gcluster start {}{flag}", self.name)
+        let flag = self.location.provider.flag.unwrap_or_default();
+        format!("gcluster start {} {flag}", self.name).trim_end().to_owned()
     }
 
     pub fn require_ready(&self) -> Result<()> {
@@ -108,6 +108,9 @@ impl Cluster {
     pub fn target(&self, node: &Node, user: Option<&str>) -> Result<Target> {
         let target = node.ssh_target(user.unwrap_or(node.label(labels::USER)));
         target.filter(|_| node.state == NodeState::Running).ok_or_else(|| {
+            if node.state == NodeState::Unreachable {
+                return Error::failed(format!("{} is unreachable", node.name())).details(node.reason.clone());
+            }
             let alone =
                 if node.is_master() && node.is_off() { "; with --master-only, just its files" } else { "" };
             Error::failed(format!("{} is {}", node.name(), node.state))
@@ -126,14 +129,17 @@ impl Cluster {
         (!draining.is_empty()).then(|| format!("draining for removal, and so closed to new jobs: {nodes}. If no `removenode` or `resize` waits for that, run it again, or `{start}` ends the drain"))
     }
 
-    /// By name, number, id or address.
+    /// By name, number, id or address, or an existing host by its own name.
     pub fn node(&self, wanted: &str) -> Result<&Node> {
         let is_wanted = |node: &&Node| {
             let has_address =
                 wanted.parse().is_ok_and(|ip| [node.public_ip, node.private_ip].contains(&Some(ip)));
             node.name() == wanted || node.id == wanted || wanted.parse() == Ok(node.number()) || has_address
         };
-        self.alive().find(is_wanted).ok_or_else(|| {
+        let is_host = |node: &&Node| {
+            [labels::HOST, labels::HOSTNAME].iter().any(|it| node.labels.get(it) == Some(wanted))
+        };
+        self.alive().find(is_wanted).or(self.alive().find(is_host)).ok_or_else(|| {
             let names: Vec<String> = self.alive().map(Node::name).collect();
             let error = Error::failed(format!("{} has no node {wanted:?}", self.name));
             if names.is_empty() { error } else { error.hint(format!("it has: {}", names.join(", "))) }

@@ -106,6 +106,13 @@ pub struct Target {
     pub address: SocketAddr,
     pub user: String,
     pub host_keys: Vec<HostKey>,
+    pub proxy: Option<Proxy>,
+}
+
+impl Login {
+    pub fn proxy_to<'a>(&'a self, target: &'a Target) -> Option<&'a Proxy> {
+        target.proxy.as_ref().or(self.proxy.as_ref())
+    }
 }
 
 /// gcluster's own account. Its home is local, so a dead NFS server locks nobody out.

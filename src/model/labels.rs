@@ -46,6 +46,9 @@ pub const ELASTIC_IP: &str = "gcluster-rented-address";
 /// On a node of a capacity block, which is paid for in advance: when the provider begins to terminate it.
 pub const ENDS: &str = "gcluster-ends";
 pub const PRIVATE: &str = "gcluster-private";
+/// On an existing host: the name by which the user reaches it, and the one that it has for itself.
+pub const HOST: &str = "gcluster-host";
+pub const HOSTNAME: &str = "gcluster-hostname";
 /// On a data volume, which belongs to no cluster: its name, and whether it is as empty as it was made.
 pub const VOLUME: &str = "gcluster-volume";
 pub const UNUSED: &str = "gcluster-unused";

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Project, ProviderName, Region};
+use super::{Destination, Hosts, Project, ProviderName, Region};
 
 /// All that code outside an adapter may know of a provider without opening it.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -13,13 +13,15 @@ pub struct Capabilities {
     /// As a template's `provider` has it.
     pub name: &'static str,
     pub title: &'static str,
-    /// What sends a command to a provider that has no regions.
+    /// What sends a command to a provider that has no regions. Empty if none is needed.
     pub flag: Option<&'static str>,
     pub is_billed: bool,
     /// Nodes are reached over a network, perhaps through a proxy.
     pub is_remote: bool,
     /// Nodes have the template's types, images, disks and roles.
     pub has_machines: bool,
+    /// Nodes are the template's `hosts`. None can be exchanged for another, and each stays, with the user's files.
+    pub has_existing_hosts: bool,
     /// The provider itself gives all nodes the same home folder and volumes, and so needs them at launch.
     pub shares_home: bool,
     /// A node that was just launched can be missing from a listing.
@@ -62,6 +64,11 @@ impl Location {
             _ => format!("--region {}", self.region),
         }
     }
+
+    /// A command line for the cluster of this name here.
+    pub fn command(&self, verb: &str, cluster: &str) -> String {
+        format!("gcluster {verb} {cluster} {}", self.flags()).trim_end().to_owned()
+    }
 }
 
 impl Display for Location {
@@ -83,6 +90,11 @@ pub struct ProviderSettings {
     pub local: LocalTable,
     pub profile: Option<String>,
     pub project: Option<Project>,
+    /// Those that a flag names, and those of the config's templates.
+    pub hosts: Option<Hosts>,
+    pub configured_hosts: Vec<Destination>,
+    /// What would stay on existing hosts is removed with the cluster.
+    pub purges: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
-use super::{HostKey, Labels, Login, Target, labels, names};
+use super::{HostKey, Labels, Login, Proxy, Target, labels, names};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 #[display(rename_all = "kebab-case")]
@@ -15,6 +15,8 @@ pub enum NodeState {
     Running,
     Stopping,
     Stopped,
+    /// An existing host that does not answer.
+    Unreachable,
     /// A worker that has ended, but whose disk the provider keeps until it is terminated.
     PoweredOff,
     #[display("shutting-down")]
@@ -84,6 +86,8 @@ pub struct Node {
     pub private_ip: Option<IpAddr>,
     /// Where this machine finds the node's sshd.
     pub ssh: Option<SocketAddr>,
+    /// The way there, if the node has one of its own. It runs here, so it is never taken from a label.
+    pub proxy: Option<Proxy>,
     pub labels: Labels,
 }
 
@@ -180,11 +184,16 @@ impl Node {
         }
         let user = if self.was_ready() { "root" } else { self.label(labels::LOGIN_USER) };
         let address = (self.private_ip?, 22).into();
-        Some(Target { address, user: user.to_owned(), host_keys: self.host_keys() })
+        Some(Target { address, user: user.to_owned(), host_keys: self.host_keys(), proxy: None })
     }
 
     pub fn ssh_target(&self, user: &str) -> Option<Target> {
-        Some(Target { address: self.ssh?, user: user.to_owned(), host_keys: self.host_keys() })
+        Some(Target {
+            address: self.ssh?,
+            user: user.to_owned(),
+            host_keys: self.host_keys(),
+            proxy: self.proxy.clone(),
+        })
     }
 }
 

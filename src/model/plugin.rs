@@ -28,6 +28,9 @@ pub struct Plugin {
     pub inputs: BTreeMap<String, String>,
     pub installs_gpu_driver: bool,
     pub requires: Vec<String>,
+    /// What it says that it changes on an existing host.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub changes: String,
 }
 
 impl Plugin {

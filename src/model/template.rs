@@ -6,14 +6,17 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Bucket, Checksum, Count, DiskSize, Dollars, Gpus, GroupId, Hops, ImageName, IngressSource, InstanceType,
-    MarketChoice, OrOff, Port, ProviderName, Region, ReservationId, Shell, Span, Tags, UserName,
-    VariableName, Variables, VolumeSpec, Webhook, Zone, names,
+    Bucket, Checksum, Count, DiskSize, Dollars, Error, Gpus, GroupId, Hops, Hosts, ImageName, IngressSource,
+    InstanceType, MarketChoice, OrOff, Port, ProviderName, Region, ReservationId, Result, Shell, Span, Tags,
+    UserName, VariableName, Variables, VolumeSpec, Webhook, Zone, names,
 };
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Template {
     pub provider: ProviderName,
+    /// By node number. Those past the cluster's size are there for it to grow into.
+    #[serde(default, skip_serializing_if = "Hosts::is_empty")]
+    pub hosts: Hosts,
     pub size: u32,
     pub min_size: u32,
     #[serde(flatten)]
@@ -134,6 +137,15 @@ impl Pool {
 impl Template {
     /// In launch order: scarce workers choose the zone, and the master follows them.
     pub fn pools(&self) -> Vec<Pool> {
+        // No two existing hosts are alike.
+        let split = |pool: Pool| match self.hosts.is_empty() || pool.numbers.is_empty() {
+            true => vec![pool],
+            false => pool.numbers.iter().map(|it| Pool { numbers: [*it].into(), ..pool.clone() }).collect(),
+        };
+        self.pools_by_spec().into_iter().flat_map(split).collect()
+    }
+
+    fn pools_by_spec(&self) -> Vec<Pool> {
         let master = Pool { numbers: [names::MASTER].into(), spec: self.master.spec.clone() };
         if let Some(workers) = &self.resized {
             return workers.iter().cloned().chain([master]).collect();
@@ -216,6 +228,23 @@ impl Template {
             }
         }
         self.with_pools(pools)
+    }
+
+    /// With a worker on each of these. One that is listed keeps its number, and any other goes at the end.
+    pub fn with_hosts(&self, added: &Hosts) -> Result<Self> {
+        let (mut hosts, mut numbers) = (self.hosts.clone(), Vec::new());
+        for host in &added.0 {
+            let listed = hosts.destinations().position(|it| it == host.destination);
+            let number = listed.unwrap_or(hosts.0.len()) as u32;
+            if number == names::MASTER || self.worker_numbers().contains(&number) {
+                return Err(Error::usage(format!("{} is already {}", host.destination, names::node(number))));
+            }
+            if listed.is_none() {
+                hosts.0.push(host.clone());
+            }
+            numbers.push(number);
+        }
+        Ok(Self { hosts, ..self.with_nodes(&numbers, None) })
     }
 
     pub fn without_nodes(&self, numbers: &[u32]) -> Self {

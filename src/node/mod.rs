@@ -15,6 +15,7 @@ const NODES_FILE: &str = "/etc/gcluster/nodes";
 /// The same columns, for nodes that the cluster lacks but may get.
 const SPARE_FILE: &str = "/etc/gcluster/spare-nodes";
 const GUARD: &str = include_str!("scripts/guard.sh");
+pub const HOST_LIBRARY: &str = include_str!("scripts/lib-host.sh");
 
 const QUICK: Duration = Duration::from_secs(5 * 60);
 /// Longer than all of its calls' own limits together.
@@ -22,11 +23,12 @@ const GPU_PROBE: Duration = Duration::from_secs(10 * 60);
 /// For steps that may wait for first-boot updates and then install packages.
 const SLOW: Duration = Duration::from_secs(30 * 60);
 const OPEN_GPUS: (&str, &str) = ("open_gpus.py", include_str!("scripts/open_gpus.py"));
-const INSTALLED: [(&str, &str); 12] = [
+const INSTALLED: [(&str, &str); 13] = [
     ("clean-profile", include_str!("scripts/clean-profile.sh")),
     OPEN_GPUS,
     ("drain", include_str!("scripts/drain.sh")),
     ("notice", include_str!("scripts/notice.sh")),
+    ("lib-host.sh", HOST_LIBRARY),
     ("lib-sharing.sh", include_str!("scripts/lib-sharing.sh")),
     ("lib-packages.sh", include_str!("scripts/lib-packages.sh")),
     ("lib-transfer.sh", include_str!("scripts/lib-transfer.sh")),
@@ -44,6 +46,12 @@ fn script(text: &str, timeout: Duration) -> Script {
 fn with_programs(script: Script, programs: &[(&str, &str)]) -> Script {
     let path = |name: &str| paths::LIBRARY.replace("lib.sh", name);
     programs.iter().fold(script, |script, &(name, text)| script.with_file(&path(name), 0o755, text))
+}
+
+/// For an existing host's first step, which comes before set-up and needs its helpers.
+pub fn with_host_library(text: &str) -> Script {
+    let script = with_programs(script(text, SLOW), &INSTALLED);
+    with_programs(script, &[("guard-on-host.sh", include_str!("scripts/guard-on-host.sh"))])
 }
 
 fn with_record(script: Script, json: Option<&str>) -> Script {

@@ -2,15 +2,25 @@ use super::{Env, openssh};
 use crate::config::Config;
 use crate::engine::{HealerBinary, volumes};
 use crate::model::{
-    Error, Finding, FirstBoot, Labels, Launch, Limits, NodeRange, Plugin, Result, Template, labels, text,
+    Error, Finding, FirstBoot, Labels, Launch, Limits, NodeRange, Plugin, Record, Result, Template, labels,
+    text,
 };
 use crate::plan::{Candidates, Observed, Shortfall, reconcile};
 use crate::ports::Provider;
 
 pub async fn examine(env: &Env, template: Option<&str>) -> Result<Vec<Finding>> {
     let Config { providers, source, .. } = &env.config;
-    let template = env.config_fault.clone().map_or_else(|| env.template(template), Err);
-    let summary = template.clone().map(|(name, ..)| format!("the template {name} in {}", source.name));
+    // Hosts that a flag has named are in no template, but in their cluster's record.
+    let is_meant = |it: &Record| template.map_or(env.config.path.is_none(), |name| name == it.name);
+    let mut records =
+        env.records().into_iter().filter(|it| !it.template.hosts.is_empty() && env.provider.is_none());
+    let record = records.find(|it| is_meant(it) && !env.config.file.cluster.contains_key(&it.name));
+    let origin = record.as_ref().map(|it| format!("the record of the cluster {}", it.name));
+    let recorded = record.map(|it| Ok((it.name, it.template, it.plugins)));
+    let template = env.config_fault.clone().map(Err).or(recorded).unwrap_or_else(|| env.template(template));
+    let summary = template
+        .clone()
+        .map(|(name, ..)| origin.unwrap_or(format!("the template {name} in {}", source.name)));
     let mut findings = vec![Finding::new("config", summary)];
     let mut location = providers.locate(None);
     if let Ok((_, template, _)) = &template {
@@ -34,7 +44,12 @@ pub async fn examine(env: &Env, template: Option<&str>) -> Result<Vec<Finding>> 
             Ok((format!("{} in {}", provider.owner().await?, provider.location()), provider))
         };
         let identity: Result<_> = identity.await;
-        findings.push(Finding::new("credentials", identity.clone().map(|(who, _)| who)));
+        findings.extend(
+            location
+                .provider
+                .is_billed
+                .then(|| Finding::new("credentials", identity.clone().map(|(who, _)| who))),
+        );
         if let (Ok((_, provider)), Ok((_, template, plugins))) = (identity, &template) {
             let checks = check_launch(env, &*provider, template, plugins).await;
             findings.extend(checks.unwrap_or_else(|error| vec![Finding::new("launch", Err(error))]));
@@ -80,7 +95,8 @@ async fn check_launch(
     let zone = launches.first().map_or("", |launch| &launch.offer.zone);
     let notes = preflight.notes.join(" ");
     let network = format!("the types, the image and a subnet are there, in {zone}. {notes}");
-    let mut findings = vec![Finding::new("network", Ok(network))];
+    let mut findings =
+        Vec::from_iter(provider.capabilities().has_machines.then(|| Finding::new("network", Ok(network))));
     if !template.volumes.is_empty() {
         let found = volumes::look_up(provider, template, &provider.owner().await?).await;
         findings.push(Finding::new("volumes", found.map(|it| volumes::describe(template, &it).join(" "))));

@@ -29,7 +29,8 @@ impl Env {
     /// What the flags change in any template.
     pub fn layer(&self) -> Layer {
         let region = (!self.regions.is_empty()).then(|| OneOrMore(self.regions.clone()));
-        Layer { provider: self.provider.clone(), region, ..Layer::default() }
+        let hosts = self.config.providers.settings.hosts.clone();
+        Layer { provider: self.provider.clone(), region, hosts, ..Layer::default() }
     }
 
     /// The named template or the default one, with its name and its plugins.

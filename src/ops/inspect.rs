@@ -56,7 +56,10 @@ fn warnings(cluster @ Cluster { name, nodes, .. }: &Cluster) -> impl Iterator<It
         (off > 0).then(|| format!("{name} has {workers}, whose disks still bill; {remedy}")),
         cluster.drain_warning(),
     ];
-    warnings.into_iter().flatten()
+    let silent = nodes.iter().filter(|node| node.state == NodeState::Unreachable);
+    let silent = silent
+        .map(move |it| format!("{} of {name}: {}", it.name(), it.reason.as_deref().unwrap_or_default()));
+    warnings.into_iter().flatten().chain(silent)
 }
 
 async fn ssh_status(env: &Env, found: &Found) -> SshStatus {

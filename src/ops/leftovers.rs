@@ -65,8 +65,8 @@ async fn look_in(provider: &Arc<dyn Provider>) -> Result<Vec<Leftover>> {
     let (mut nodes, resources, volumes, images, caller) = tokio::try_join!(
         provider.list(None),
         provider.resources(None),
-        provider.storage()?.volumes(),
-        provider.image_store()?.images(Some(labels::IMAGE)),
+        provider.volumes(),
+        provider.images(Some(labels::IMAGE)),
         provider.owner()
     )?;
     nodes.retain(Node::is_billed);
@@ -87,6 +87,7 @@ async fn look_in(provider: &Arc<dyn Provider>) -> Result<Vec<Leftover>> {
         let is_powered_off = members().any(|node| node.id == id && node.state == NodeState::PoweredOff);
         let standing = match () {
             () if is_powered_off => "orphan",
+            () if members().any(|node| node.state == NodeState::Unreachable) => "live",
             () if members().any(Node::is_on) => "live",
             () if members().any(Node::may_hold_files) => "stopped",
             () if holds_data && !goes_with_node => "data",
@@ -99,7 +100,9 @@ async fn look_in(provider: &Arc<dyn Provider>) -> Result<Vec<Leftover>> {
     };
     let mut leftovers = Vec::new();
     for (node, entry) in nodes.iter().zip(&entries) {
-        let detail = format!("{}, {} {}, {}", node.name(), node.market, node.instance_type, node.state);
+        let kind = format!("{} {}", node.market, node.instance_type);
+        let detail =
+            format!("{}, {}, {}", node.name(), node.labels.get(labels::HOST).unwrap_or(&kind), node.state);
         let hourly = if node.is_on() { prices.instance_now(entry) } else { Some(0.0) };
         leftovers.push(leftover(&node.labels, "node", &node.id, detail, hourly, false));
         if let Some(ip) = node.public_ip.filter(|_| node.is_on() && !node.has_elastic_ip()) {

@@ -72,7 +72,7 @@ pub fn command(access: &ClusterAccess, choice: NodeChoice, flags: &[&str]) -> Re
     // The user's own config could send the connection elsewhere, or share it with another host's.
     let mut words =
         ["ssh", "-F", "none", "-p", &target.address.port().to_string()].map(str::to_owned).to_vec();
-    let proxy = access.login.proxy.as_ref().map(|proxy| format!("ProxyCommand={}", proxy.0));
+    let proxy = access.login.proxy_to(target).map(|proxy| format!("ProxyCommand={}", proxy.0));
     for option in options(access, target)?.into_iter().chain(proxy) {
         words.extend(["-o".to_owned(), option]);
     }

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use super::{Env, NodeChoice, ssh_config};
 use crate::engine::{ClusterAccess, ClusterTxn, ClusterView, Goal, Move, Outcome, Scope, Stopwatch};
 use crate::model::{
-    Cluster, ClusterState, Dollars, Error, ImageName, InstanceType, Kind, Labels, MarketChoice, Node,
+    Cluster, ClusterState, Dollars, Error, Hosts, ImageName, InstanceType, Kind, Labels, MarketChoice, Node,
     NodeCount, NodeSpec, Result, Span, Template, Zone, labels, names, text,
 };
 use crate::plan::Shortfall;
@@ -21,11 +21,20 @@ pub struct NewNodes {
     pub types: Vec<InstanceType>,
     pub bid: Option<Dollars>,
     pub zone: Option<Zone>,
+    pub hosts: Option<Hosts>,
 }
 
 pub async fn add(env: &Env, name: Option<&str>, new: &NewNodes) -> Result<Outcome> {
-    grow(&connect(env, name).await?, |template, cluster| {
-        Ok(template.with_nodes(&new.numbers(template, cluster)?, new.spec(&template.workers).as_ref()))
+    grow(&connect(env, name).await?, |template, cluster| match &new.hosts {
+        Some(hosts) if cluster.location.provider.has_existing_hosts => template.with_hosts(hosts),
+        Some(_) => Err(Error::usage(format!(
+            "{} is in {}, and so takes in no host of yours",
+            cluster.name, cluster.location
+        ))
+        .hint("remove --host")),
+        None => {
+            Ok(template.with_nodes(&new.numbers(template, cluster)?, new.spec(&template.workers).as_ref()))
+        }
     })
     .await
 }
@@ -249,8 +258,12 @@ async fn shrink(
 ) -> Result<Outcome> {
     let ClusterAccess { cx, cluster: Cluster { name, .. }, .. } = access;
     let nodes = names::list(numbers);
-    let loss =
-        format!("{nodes} of {name} will be terminated, with /scratch and all else that is not shared.");
+    let loss = match access.provider.capabilities().has_existing_hosts {
+        true => format!("{nodes} will leave {name}. Each host stays up, with its files."),
+        false => {
+            format!("{nodes} of {name} will be terminated, with /scratch and all else that is not shared.")
+        }
+    };
     cx.confirm(&[loss], "Remove?").await?;
     let drained = async {
         loop {

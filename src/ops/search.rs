@@ -152,10 +152,10 @@ impl Search {
             (1, _) => return Ok(self.found.remove(0)),
             (0, Some(name)) => Error::failed(format!("there is no cluster {name} in {}", self.locations()))
                 .details(self.skipped_notes())
-                .hint("`gcluster listclusters` shows what there is; --region and --profile look elsewhere"),
+                .hint("`gcluster listclusters` shows what there is; --region, --profile and --hosts look elsewhere"),
             (0, None) => Error::failed(format!("you have no cluster in {}", self.locations()))
                 .details(self.skipped_notes())
-                .hint("`gcluster start NAME` starts one; --region and --profile look elsewhere"),
+                .hint("`gcluster start NAME` starts one; --region, --profile and --hosts look elsewhere"),
             (_, Some(name)) => Error::usage(format!("more than one cluster is called {name}"))
                 .hint("pick one with --local, --region or --profile"),
             (count, None) => {

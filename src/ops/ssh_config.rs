@@ -53,15 +53,16 @@ fn entries(access @ ClusterAccess { cluster, login, .. }: &ClusterAccess) -> Res
     let options = openssh::options(access, &target)?;
     let options: String =
         options.iter().map(|option| format!("    {}\n", option.replacen('=', " ", 1))).collect();
-    let proxy = login.proxy.as_ref().map_or("none", |proxy| &proxy.0);
+    let proxy = login.proxy_to(&target).map_or("none", |proxy| &proxy.0);
     let file = hosts_file()?.display().to_string();
     let file = shlex::try_quote(&file).context("cannot name the file")?.replace('%', "%%");
     let workers: String = cluster.alive().skip(1).map(|node| format!("{name}-{} ", node.name())).collect();
     let (address, port) = (target.address.ip(), target.address.port());
+    let inner_port = if cluster.location.provider.has_existing_hosts { port } else { 22 };
     Ok(format!(
         "Host {name} {name}-master\n    HostName {address}\n    Port {port}\n    ProxyCommand {proxy}\n{options}\
          Host {workers}{name}-node???\n    \
-         ProxyCommand sh -c 'exec ssh -F \"$1\" -W \"${{2##*-}}:22\" {name}' sh {file} %n\n{options}"
+         ProxyCommand sh -c 'exec ssh -F \"$1\" -W \"${{2##*-}}:{inner_port}\" {name}' sh {file} %n\n{options}"
     ))
 }
 

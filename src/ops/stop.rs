@@ -20,7 +20,11 @@ pub async fn stop(env: &Env, names: &[String], force: bool) -> Result<Vec<Cluste
             return Err(Error::failed(format!("{name} has no master to keep"))
                 .hint(format!("`gcluster terminate {name}` ends it")));
         }
-        losses.push(format!("Jobs on {name} will end, and {} will be terminated with all files on them. The master keeps its disk, but not its /scratch.", text::count(workers, "worker")));
+        let workers = text::count(workers, "worker");
+        losses.push(match cluster.location.provider.has_existing_hosts {
+            true => format!("The jobs and services of {name} will end, and {workers} will be given back. The hosts stay up, with their files."),
+            false => format!("Jobs on {name} will end, and {workers} will be terminated with all files on them. The master keeps its disk, but not its /scratch."),
+        });
     }
     env.confirm(&losses, "Stop?").await?;
     let interrupts = env.system.interrupts()?;
@@ -102,7 +106,12 @@ pub async fn restart(
             cluster.alive().filter(|node| node.state == NodeState::Running).cloned().collect();
         let options = Options { rebooted: Some(Instant::now()), ..Options::default() };
         if !running.is_empty() {
-            env.events.status(format!("Rebooting {} of {name}", text::count(running.len(), "node")));
+            let verb = if location.provider.has_existing_hosts {
+                "Restarting the cluster's services on"
+            } else {
+                "Rebooting"
+            };
+            env.events.status(format!("{verb} {} of {name}", text::count(running.len(), "node")));
             found.provider.power()?.reboot(&running).await?;
         }
         drop(lock);

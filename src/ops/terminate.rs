@@ -21,7 +21,7 @@ pub struct Terminated {
 
 pub async fn terminate(env: &Env, names: &[String], timeout: Span) -> Result<Vec<Terminated>> {
     let clusters = find(env, names).await?;
-    env.confirm(&Vec::from_iter(clusters.iter().map(what_is_lost)), "Terminate?").await?;
+    env.confirm(&Vec::from_iter(clusters.iter().map(|it| what_is_lost(env, it))), "Terminate?").await?;
     end(env, clusters, timeout).await
 }
 
@@ -80,10 +80,18 @@ async fn volumes_of(found: &Found) -> Vec<String> {
     volumes.iter().map(|it| it.name().to_owned()).collect()
 }
 
-fn what_is_lost(Found { cluster, .. }: &Found) -> String {
+fn what_is_lost(env: &Env, Found { cluster, .. }: &Found) -> String {
     let Cluster { name, location, .. } = cluster;
     let [owner, user] = [labels::OWNER, labels::USER].map(|key| cluster.label(key));
     match cluster.alive().count() {
+        _ if location.provider.has_existing_hosts => format!(
+            "The jobs and services of {name} will end, and its hosts will be given back. The packages that gcluster installed, and the files of the accounts that it made, {}.",
+            if env.config.providers.settings.purges {
+                "will be DELETED, their home folders included"
+            } else {
+                "stay"
+            },
+        ),
         0 => format!("{name} in {location} has no node left. All that remains of it will be deleted."),
         nodes => format!(
             "{name} in {location}, owned by {owner}, has {}. All files on them will be deleted, the home of {user} included.{}",

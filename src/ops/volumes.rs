@@ -33,8 +33,8 @@ impl FoundVolume {
 pub async fn list(env: &Env, id: Option<&str>) -> Result<(Vec<FoundVolume>, String)> {
     let list = async |provider: &Arc<dyn Provider>| {
         let volumes = match id {
-            Some(id) => Vec::from_iter(provider.storage()?.volume(id).await?),
-            None => provider.storage()?.volumes().await?,
+            Some(id) if provider.storage().is_ok() => Vec::from_iter(provider.storage()?.volume(id).await?),
+            _ => provider.volumes().await?,
         };
         Ok(volumes.into_iter().map(|volume| FoundVolume { provider: provider.clone(), volume }).collect())
     };

@@ -31,6 +31,11 @@ pub trait Provider: Send + Sync {
     /// Makes every check that can fail for free, and changes nothing.
     async fn resolve(&self, template: &Template) -> Result<Box<dyn Launcher>>;
 
+    /// The same for the cluster of this name, where it matters which nodes are its own already.
+    async fn resolve_for(&self, _cluster: &str, template: &Template) -> Result<Box<dyn Launcher>> {
+        self.resolve(template).await
+    }
+
     async fn tag(&self, nodes: &[Node], labels: &Labels) -> Result<()>;
 
     async fn terminate(&self, nodes: &[Node]) -> Result<()>;
@@ -75,6 +80,17 @@ impl dyn Provider + '_ {
 
     pub async fn cluster(&self, name: &str) -> Result<Cluster> {
         Ok(Cluster::new(name, self.location(), self.list(Some(name)).await?))
+    }
+
+    /// All that gcluster made, which is none where there can be none.
+    pub async fn volumes(&self) -> Result<Vec<Volume>> {
+        let Ok(storage) = self.storage() else { return Ok(Vec::new()) };
+        storage.volumes().await
+    }
+
+    pub async fn images(&self, label: Option<&str>) -> Result<Vec<Image>> {
+        let Ok(store) = self.image_store() else { return Ok(Vec::new()) };
+        store.images(label).await
     }
 
     pub async fn prices(&self, entries: &[Entry]) -> Result<Prices> {

@@ -62,7 +62,8 @@ pub trait Backend: Send + Sync {
     }
 
     async fn account(&self, location: &Location, _events: &Events) -> Result<Box<dyn Account>> {
-        Err(Error::usage("this command is about an EC2 account").hint(format!("remove {}", location.flags())))
+        let flags = if location.provider.has_existing_hosts { "--hosts".into() } else { location.flags() };
+        Err(Error::usage("this command is about an EC2 account").hint(format!("remove {flags}")))
     }
 
     /// The least access policy for the template with this name.
@@ -136,6 +137,11 @@ impl Registry {
     pub fn of_region(&self, region: Option<&Region>) -> &dyn Backend {
         let owner = self.backends.iter().find(|it| region.is_some_and(|region| it.has_region(region)));
         &**owner.unwrap_or(&self.backends[0])
+    }
+
+    /// The provider that a list of hosts can only mean.
+    pub fn of_hosts(&self) -> Option<&dyn Backend> {
+        self.backends.iter().map(|it| &**it).find(|it| it.capabilities().has_existing_hosts)
     }
 
     /// In this region, or else in the default provider's own.

@@ -24,6 +24,7 @@ pub fn to_json(cluster: &Cluster, ssh: Option<&SshStatus>) -> Value {
             "gpu_model": (gpus.count > 0).then_some(&gpus.model),
             "gpus_are_stand_ins": gpus.stand_in,
         });
+        node.labels.get(labels::HOST).iter().for_each(|host| value["host"] = json!(host));
         if let Some(status) = ssh.and_then(|ssh| ssh.get(&node.id)) {
             value["ssh"] = json!(if status.is_ok() { "up" } else { "down" });
             value["ssh_error"] = json!(status.as_ref().err());
@@ -50,11 +51,18 @@ pub fn heading(cluster @ Cluster { name, location, nodes }: &Cluster) -> String 
 }
 
 pub fn node_table(cluster: &Cluster, ssh: Option<&SshStatus>) -> String {
-    let mut header = vec!["NODE", "ID", "TYPE", "MARKET", "STATE", "PUBLIC IP", "PRIVATE IP", "GPUS"];
+    let are_hosts = cluster.location.provider.has_existing_hosts;
+    let mut header = match are_hosts {
+        true => vec!["NODE", "HOST", "STATE", "PRIVATE IP", "GPUS"],
+        false => vec!["NODE", "ID", "TYPE", "MARKET", "STATE", "PUBLIC IP", "PRIVATE IP", "GPUS"],
+    };
     header.extend(ssh.map(|_| "SSH"));
     let rows = cluster.nodes.iter().map(|node @ Node { id, instance_type, market, state, .. }| {
         let [public, private] = [node.public_ip, node.private_ip].map(or_dash);
-        let mut row = row![node.name(), id, instance_type, market, state, public, private, node.gpus()];
+        let mut row = match are_hosts {
+            true => row![node.name(), node.label(labels::HOST), state, private, node.gpus()],
+            false => row![node.name(), id, instance_type, market, state, public, private, node.gpus()],
+        };
         row.extend(ssh.and_then(|ssh| ssh.get(&node.id)).map(|status| match status {
             Ok(()) => "up".to_owned(),
             Err(cause) => format!("down: {cause}"),

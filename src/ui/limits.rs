@@ -25,6 +25,9 @@ pub fn describe(template: &Template, deadline: Option<&Deadline>, now: i64) -> S
     });
     match idle.into_iter().chain(hard).collect::<Vec<_>>() {
         limits if limits.is_empty() => "No limit is set: it runs until you stop or terminate it.".to_owned(),
+        limits if !template.hosts.is_empty() => {
+            format!("Its jobs and services are stopped {}. The hosts stay up.", limits.join(", or "))
+        }
         limits => format!("It powers itself off {}.", limits.join(", or ")),
     }
 }

@@ -161,9 +161,18 @@ impl Prompt for Terminal {
     }
 }
 
-pub fn ask_secret(prompt: &str) -> Result<String> {
-    raw_stderr(format!("{}: ", text::printable(prompt)).as_bytes());
-    console::Term::stderr().read_secure_line().context("cannot read your answer")
+/// A secret is not shown as it is typed.
+pub fn ask(prompt: &str, is_secret: bool) -> Result<String> {
+    let mut terminal = console::Term::stderr();
+    let answer = progress::above_bars(|| {
+        write!(terminal, "{} ", text::printable(prompt))?;
+        if is_secret {
+            terminal.read_secure_line()
+        } else {
+            std::io::stdin().lines().next().unwrap_or(Ok(String::new()))
+        }
+    });
+    answer.context("cannot read your answer")
 }
 
 /// A table's row, from cells of any types that can be displayed.

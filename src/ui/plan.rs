@@ -28,18 +28,35 @@ fn headline(plan: &Preview) -> String {
     parts.join(", ")
 }
 
+fn nodes(plan: &Preview) -> String {
+    if plan.location.provider.has_existing_hosts {
+        let hosts = plan.record.template.hosts.destinations().zip(0..).filter_map(|(host, number)| {
+            let (range, it) = plan.launches.iter().find(|(range, _)| range.first == number)?;
+            Some(row![range, host, it.gpus, it.image])
+        });
+        return table(&["NODE", "HOST", "GPUS", "SYSTEM"], hosts);
+    }
+    let rows = plan.launches.iter().map(|(range, it)| {
+        row![range, it.instance_type, it.market, it.zone, it.gpus, exact(it.price), it.image]
+    });
+    table(&["NODES", "TYPE", "MARKET", "ZONE", "GPUS EACH", "HOURLY EACH", "IMAGE"], rows)
+}
+
+fn plugin_changes(plan: &Preview) -> impl Iterator<Item = String> {
+    let plugins = plan.record.active_plugins().iter().filter(|_| plan.location.provider.has_existing_hosts);
+    plugins.map(|plugin| match plugin.changes.as_str() {
+        "" => format!("The plugin {} does not say what it changes; only what it does through gcluster's helpers is undone.", plugin.name),
+        changes => format!("The plugin {} changes: {changes}.", plugin.name),
+    })
+}
+
 pub fn to_text(plan: &Preview) -> String {
     let Preview { location, record: Record { name: cluster, template_name: template, .. }, .. } = plan;
     if plan.launches.is_empty() {
         return format!("{cluster} in {location} has all of its nodes; it is only set up and checked again.");
     }
-    let rows = plan.launches.iter().map(|(range, it)| {
-        row![range, it.instance_type, it.market, it.zone, it.gpus, exact(it.price), it.image]
-    });
-    let mut lines = vec![
-        format!("{cluster} (template {template}) in {location}: {}", headline(plan)),
-        table(&["NODES", "TYPE", "MARKET", "ZONE", "GPUS EACH", "HOURLY EACH", "IMAGE"], rows),
-    ];
+    let mut lines =
+        vec![format!("{cluster} (template {template}) in {location}: {}", headline(plan)), nodes(plan)];
     let planned: f64 = plan.launches.iter().map(|(range, offer)| offer.floor * f64::from(range.count)).sum();
     if plan.max_hourly > planned + 0.005 {
         let more = text::dollars(plan.max_hourly - planned);
@@ -53,6 +70,7 @@ pub fn to_text(plan: &Preview) -> String {
         lines.push("Disks, public addresses and traffic are extra.".to_owned());
     }
     lines.extend(plan.notes.iter().cloned());
+    lines.extend(plugin_changes(plan));
     lines.push(super::limits::describe(&plan.record.template, plan.deadline.as_ref(), plan.now));
     if !plan.plugins.is_empty() {
         lines.push(format!("Plugins: {}.", plan.plugins.join(", ")));
@@ -75,6 +93,13 @@ pub fn to_json(plan: &Preview, requests: &[Option<(&'static str, Value)>]) -> Va
         let mut value = option(offer);
         value["nodes"] = range.numbers().map(names::node).collect();
         value["ladder"] = plan.candidates.options(range.pool).iter().map(option).collect();
+        plan.record
+            .template
+            .hosts
+            .0
+            .get(range.first as usize)
+            .iter()
+            .for_each(|it| value["host"] = json!(it.destination));
         request.iter().for_each(|(name, request)| value[*name] = request.clone());
         value
     };
@@ -87,6 +112,7 @@ pub fn to_json(plan: &Preview, requests: &[Option<(&'static str, Value)>]) -> Va
         "gpus": gpus(plan),
         "hourly_price": prices(plan).sum::<Option<f64>>(),
         "plugins": plan.plugins,
+        "notes": Vec::from_iter(plan.notes.iter().cloned().chain(plugin_changes(plan))),
         "launches": plan.launches.iter().zip(requests).map(launch).collect::<Vec<_>>(),
     })
 }

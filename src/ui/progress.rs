@@ -12,8 +12,8 @@ use crate::ports::{Progress, ProgressKind, Update};
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-pub(super) fn above_bars(print: impl FnOnce()) {
-    BARS.suspend(print);
+pub(super) fn above_bars<T>(print: impl FnOnce() -> T) -> T {
+    BARS.suspend(print)
 }
 
 fn is_live() -> bool {

@@ -111,6 +111,16 @@ class Control:
         result = self.world.nodes[id].run(script)
         return {"status": result.returncode, "stdout": result.stdout, "stderr": result.stderr}
 
+    def host(self, name: str, script: str, host_key: dict[str, str], gpus: int = 0, hidden: bool = False) -> str:
+        """Installs a machine that no cloud knows of, and returns its address. Its name is its id for `run`."""
+        with self.world.lock:
+            return self.world.hosts.make(name, script, host_key, gpus, hidden)
+
+    def power(self, name: str, on: bool) -> None:
+        """Cuts that machine's power, and with `on` boots it."""
+        with self.world.lock:
+            self.world.hosts.power(name, on)
+
     def console(self, id: str) -> str:
         return self.world.nodes[id].read("console.log")
 

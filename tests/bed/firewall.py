@@ -64,7 +64,7 @@ class Firewall:
             self.caller = str(ipaddress.ip_address(self.world.files["/address"].get("text", "").strip()))
         caller = self.caller
         rules = ["ct state established,related accept", *ec2_rules(self.world, caller), *google_rules(self.world, caller)]
-        rules.append(f"ip daddr {CLIENT} accept")
+        rules += [*self.world.hosts.rules(), f"ip daddr {CLIENT} accept"]
         head = "flush ruleset\ntable ip cloud { chain entry { type filter hook forward priority 0; policy drop;"
         if (text := "\n".join([head, *rules, "}", "}", ""])) != self.applied:
             subprocess.run(

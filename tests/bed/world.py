@@ -21,6 +21,7 @@ from disks import Disk
 from faults import Fault
 from firewall import Firewall
 from gce.project import Project
+from hosts import Hosts
 from net import CLIENT, Network
 from node import Boot, Node
 
@@ -59,6 +60,7 @@ class World:
         self.policy: Json | None = None
         self.project = Project(self)
         self.firewall = Firewall(self)
+        self.hosts = Hosts(self)
         self.reclaimed: dict[str, float] = {}  # when each stopped instance that EC2 will start again was taken
 
     def fault(self, name: str, **facts: object) -> Fault | None:
@@ -147,6 +149,7 @@ class World:
     def sync(self) -> None:
         """moto changes state at once; this gives each change its time, and acts on it. Hold the lock."""
         self.project.sync()
+        self.hosts.sync()
         routes: dict[str, str | None] = {}
         to_boot = []
         for instance in self.instances():

@@ -8,6 +8,10 @@ trait Account {
     fn name(&self) -> &str {
         "lab"
     }
+    /// Of the master and of its worker.
+    fn hostnames(&self) -> &str {
+        "master\nnode001"
+    }
     fn leaks(&self) -> usize;
     fn nodes_on(&self) -> usize;
     fn lose(&self, id: &str);
@@ -90,11 +94,58 @@ impl Account for DockerUser {
     }
 
     fn kill_after_write(&self, line: &str, index: u32) -> bool {
-        self.write("writes-left", index.to_string());
-        let run = self.run(line);
-        std::fs::remove_file(self.path("writes-left")).unwrap();
-        run.code.is_none() || run.exits(0).code.is_none()
+        kill_by_wrapper(self, line, index)
     }
+}
+
+impl Account for Lab {
+    fn user(&self) -> &User {
+        self
+    }
+
+    fn hostnames(&self) -> &str {
+        "left\nright"
+    }
+
+    fn leaks(&self) -> usize {
+        let traces = "ls -d /var/lib/gcluster-host/claim /etc/{,ssh/,sudoers.d/,systemd/system/}gcluster*; grep gcluster /etc/{passwd,hosts}";
+        count_hosts(self, &format!("[[ $({{ {traces}; }} 2>/dev/null) ]]"))
+    }
+
+    fn nodes_on(&self) -> usize {
+        // More often, asking would count as work.
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        count_hosts(self, "[[ -L /run/systemd/units/invocation:gcluster-sshd.service ]]")
+    }
+
+    fn lose(&self, _id: &str) {
+        self.add("right", 1, "");
+        self.await_host("right");
+    }
+
+    fn kill_after_write(&self, line: &str, index: u32) -> bool {
+        kill_by_wrapper(self, line, index)
+    }
+}
+
+fn count_hosts(lab: &Lab, test: &str) -> usize {
+    let passes = |host: &&str| lab.ask("run", json!({ "id": host, "script": test }))["status"] == 0;
+    ["left", "right", "spare"].into_iter().filter(passes).count()
+}
+
+/// For a provider whose program has a wrapper that counts its writes.
+fn kill_by_wrapper(user: &User, line: &str, index: u32) -> bool {
+    user.write("writes-left", index.to_string());
+    let run = user.run(line);
+    std::fs::remove_file(user.path("writes-left")).unwrap();
+    run.code.is_none() || run.exits(0).code.is_none()
+}
+
+fn ssh() -> Lab {
+    Lab::new(
+        "[cluster.lab]\nhosts = 'left, right, spare'\nsize = 2",
+        &[("left", 0), ("right", 1), ("spare", 1)],
+    )
 }
 
 /// A spot master adds a persistent request, the easiest thing to leak.
@@ -129,7 +180,7 @@ fn a_whole_life(account: &impl Account) {
     let ids = account.assert_whole(&PAIR_NAMES);
     assert_eq!(
         user.on_master("hostname; ssh node001 'hostname; ls /dev/nvidia?'"),
-        "master\nnode001\n/dev/nvidia0\n"
+        format!("{}\n/dev/nvidia0\n", account.hostnames())
     );
     assert_has(&account.ok("health"), &["node001", "L4"]);
     user.write("sent", "kept");
@@ -213,3 +264,4 @@ macro_rules! on {
 on!(ec2);
 on!(gcp);
 on!(local, #[ignore = "slow: many containers"]);
+on!(ssh, #[ignore = "slow: many logins"]);

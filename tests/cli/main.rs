@@ -30,6 +30,7 @@ mod heal;
 mod health;
 mod help;
 mod hostile;
+mod hosts;
 mod idle;
 mod images;
 mod import;

@@ -103,6 +103,7 @@ pub fn node(instance: &Instance) -> Node {
         reason: reason.and_then(|it| it.message.clone()).filter(|text| !text.is_empty()),
         ended_on_request: cause == "Client.UserInitiatedShutdown",
         restarts_itself: is_off && cause == "Server.SpotInstanceShutdown",
+        proxy: None,
         remedy: (cause == "Client.InternalError" || cause.contains("KMS")).then_some(DISK_KEY),
         spot_request: instance.spot_instance_request_id.clone(),
         launched: instance.launch_time().map(|time| time.secs()),

@@ -83,6 +83,7 @@ fn node(instance: &Instance) -> Node {
         // Google does not say who ended an instance, but it takes only spot ones by itself.
         ended_on_request: market != Market::Spot && !matches!(state, NodeState::Pending | NodeState::Running),
         restarts_itself: false,
+        proxy: None,
         remedy: None,
         spot_request: None,
         launched: time(&instance.last_start_timestamp).or(time(&instance.creation_timestamp)),

@@ -82,7 +82,7 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(permit: Guard, target: &Target, login: &Login, dial: Duration) -> Attempt<Self> {
-        if let Some(proxy) = &login.proxy {
+        if let Some(proxy) = login.proxy_to(target) {
             return Self::through(permit, proxy, target, &login.key).await;
         }
         let address = target.address;

@@ -10,8 +10,7 @@ use russh::keys::agent::AgentIdentity;
 use russh::keys::agent::client::AgentClient;
 use russh::keys::{Algorithm, PrivateKey, PublicKey, decode_secret_key};
 
-use super::Ask;
-use crate::adapters::fs;
+use crate::adapters::{Ask, fs};
 use crate::model::{Error, ErrorContext, KeySource, LoginKey, Result};
 use crate::ports::{Files, Random, read_small};
 
@@ -132,7 +131,7 @@ fn unlock(path: &Path, text: &str, ask: Option<Ask>) -> Result<PrivateKey> {
     let Some(ask) = ask.filter(|_| std::io::stdin().is_terminal()) else {
         return Err(Error::usage(format!("the key {shown} has a passphrase")).hint(remedy));
     };
-    let passphrase = ask(&format!("Passphrase for {shown}"))?;
+    let passphrase = ask(&format!("Passphrase for {shown}:"), true)?;
     decode_secret_key(text, Some(&passphrase))
         .map_err(|_| Error::usage(format!("that passphrase does not open {shown}")).hint(remedy))
 }

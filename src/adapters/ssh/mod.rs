@@ -18,13 +18,10 @@ use tokio::net::TcpListener;
 
 use self::connection::Connection;
 pub use self::permit::raise_open_file_limit;
-use crate::adapters::fs;
+use crate::adapters::{Ask, fs};
 use crate::model::{FirstBoot, KeySource, Login, LoginKey, Result, Target, UserData};
 use crate::node;
 use crate::ports::{ConnectError, Guard, Io, Listener, Session, Transport};
-
-/// Asks the user for a passphrase.
-pub type Ask = fn(&str) -> Result<String>;
 
 pub struct Ssh(pub Ask);
 

@@ -22,7 +22,10 @@ pub struct Manifest {
     pub after: Vec<String>,
     #[serde(default)]
     pub installs_gpu_driver: bool,
-    /// Images on which it cannot work, each with the reason.
+    /// What it changes on an existing host, for the plan.
+    #[serde(default)]
+    pub changes: String,
+    /// Images and providers on which it cannot work, each with the reason.
     #[serde(default)]
     pub unsupported: BTreeMap<String, String>,
     #[serde(default)]

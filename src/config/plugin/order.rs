@@ -91,6 +91,15 @@ impl Walk<'_> {
                 return Err((self.at_list)(error.hint("choose another `image`, or remove the plugin")));
             }
         }
+        if let Some(reason) = manifest.unsupported.get(&self.template.provider.0) {
+            let error = Error::usage(format!(
+                "the plugin {name} cannot run on the provider {}: {reason}",
+                self.template.provider.0
+            ));
+            return Err((self.at_list)(
+                error.hint("remove it; `--plugins` lists others in the template's place"),
+            ));
+        }
         manifest.after.retain(|other| self.present.contains(other));
         self.waiting.push(name.to_owned());
         manifest.requires.iter().chain(&manifest.after).try_for_each(|other| self.visit(other))?;

@@ -20,6 +20,8 @@ device() {
     local path=/dev/$1 wanted
     printf -v wanted '%x:%x:666' "$2" "$3"
     if [[ -e $path || -L $path ]]; then
+        # On an existing host, its owner has decided who may use it.
+        [[ ! -e /etc/gcluster/host ]] || return 0
         [[ ! -c $path || $(stat -c %t:%T:%a "$path") != "$wanted" ]] || return 0
         rm -f "$path"
     fi
@@ -42,4 +44,4 @@ if [[ ${majors["nvidia-uvm"]-} ]]; then
 fi
 
 # Otherwise each call of nvidia-smi starts the driver, which then reads as use. The nvidia plugin has an option for it.
-[[ -L /etc/systemd/system/multi-user.target.wants/gcluster-nvidia.service ]] || timeout -k 2 90 nvidia-smi -pm 1 &>/dev/null || true
+[[ -e /etc/gcluster/host || -L /etc/systemd/system/multi-user.target.wants/gcluster-nvidia.service ]] || timeout -k 2 90 nvidia-smi -pm 1 &>/dev/null || true

@@ -17,10 +17,13 @@ put() {
 if [[ $account == gcluster-login ]] && ! id "$account" &>/dev/null; then
     useradd --system --create-home --home-dir "/var/lib/$account" --shell /bin/bash --password '*' "$account"
 fi
-mkdir -p /etc/sudoers.d /etc/ssh/sshd_config.d /etc/ssh/gcluster/authorized_keys
+mkdir -p /etc/sudoers.d /etc/ssh/gcluster/authorized_keys
 (umask 337 && put /etc/sudoers.d/gcluster-login "$account ALL=(ALL) NOPASSWD:ALL")
 put "/etc/ssh/gcluster/authorized_keys/$account" "${key%$'\n'}"
 
+# An existing host's sshd is not ours to change.
+[[ ! -e /etc/gcluster/host ]] || exit 0
+mkdir -p /etc/ssh/sshd_config.d
 # Trust lives under /etc, so that a login never waits for a shared home.
 put /etc/ssh/sshd_config.d/00-gcluster.conf 'AuthorizedKeysFile /etc/ssh/gcluster/authorized_keys/%u .ssh/authorized_keys
 PermitRootLogin prohibit-password

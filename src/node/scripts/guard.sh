@@ -267,6 +267,9 @@ for file in /sys/devices/virtual/dmi/id/product_uuid /sys/class/net/e*/address; 
     [[ $machine ]] || read -r machine 2>/dev/null <"$file" || true
 done
 
+# shellcheck disable=SC1091
+[[ ! -e /etc/gcluster/host ]] || source /usr/local/lib/gcluster/guard-on-host.sh
+
 case $1 in
 boot) # At each boot, with the limits of the launch. An image must not inherit another node's state.
     mkdir -p $run $state

@@ -6,9 +6,17 @@ source "$GCLUSTER_LIB"
 
 _gcluster_name_nodes
 hosts=
-while read -r name address _; do hosts+=" $name $address"; done </etc/gcluster/nodes
+if gcluster_is_existing_host; then
+    _gcluster_firewall
+    # For those who have no key of the cluster's, these names mean what they did.
+    hosts="Match originalhost $(cut -d' ' -f1 /etc/gcluster/nodes | paste -sd,) exec \"test -r /etc/ssh/gcluster/id/%u\""
+    hosts+=$'\n'"    Port $host_ssh_port"
+else
+    while read -r name address _; do hosts+=" $name $address"; done </etc/gcluster/nodes
+    hosts=Host$hosts
+fi
 _gcluster_put /etc/ssh/ssh_config.d/00-gcluster.conf <<END
-Host$hosts
+$hosts
     IdentityFile /etc/ssh/gcluster/id/%u
     IdentityFile ~/.ssh/id_ed25519
     IdentityFile ~/.ssh/id_rsa
@@ -20,4 +28,4 @@ Host$hosts
     ConnectTimeout 30
 END
 grep -q '^Include /etc/ssh/ssh_config.d/' /etc/ssh/ssh_config ||
-    sed -i '1i Include /etc/ssh/ssh_config.d/*.conf' /etc/ssh/ssh_config
+    gcluster_block /etc/ssh/ssh_config include top <<<'Include /etc/ssh/ssh_config.d/*.conf'

@@ -46,6 +46,7 @@ gcluster_install() {
     fi
     [[ -e /run/gcluster-apt-updated ]] || gcluster_refresh
     local install=(apt-get -q -o Acquire::Retries=3 install -y --no-install-recommends -o Dpkg::Options::=--force-confold)
+    ! gcluster_is_existing_host || install+=(--no-remove)
     # A reboot or a killed start may have cut an install short.
     [[ ! $(ls -A /var/lib/dpkg/updates) ]] || gcluster_patiently dpkg --configure --pending || true
     gcluster_patiently "${install[@]}" "${packages[@]}" && return
@@ -74,7 +75,8 @@ gcluster_patiently() (
     exec 7>/run/gcluster-packages.lock
     flock 7
     output=$(mktemp) deadline=$((SECONDS + patience))
-    trap 'rm -f "$output"' EXIT
+    _gcluster_note_packages before
+    trap 'rm -f "$output"; _gcluster_note_packages after' EXIT
     set -o pipefail
     export DEBIAN_FRONTEND=noninteractive NEEDRESTART_MODE=l LC_ALL=C
     until "$@" 7>&- 2>&1 | tee "$output"; do

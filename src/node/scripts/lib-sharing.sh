@@ -19,8 +19,13 @@ gcluster_share() (
 
 _gcluster_serve() {
     local start=start clients
-    # By default, file locks wait for 90 seconds after the server starts.
-    gcluster_write /etc/nfs.conf.d/gcluster.conf <<<$'[nfsd]\ngrace-time=15\nlease-time=15\nthreads=16'
+    # A host that already serves others keeps its server as it is. The exports name who may mount.
+    if ! gcluster_ran_before nfs-server; then
+        gcluster_private_ports nfs 2049
+        # By default, file locks wait for 90 seconds after the server starts.
+        gcluster_write /etc/nfs.conf.d/gcluster.conf <<<$'[nfsd]\ngrace-time=15\nlease-time=15\nthreads=16'
+    fi
+    _gcluster_note unit nfs-server.service
     [[ ! ${gcluster_changed-} ]] || start=restart
     command -v exportfs >/dev/null || gcluster_install apt:nfs-kernel-server dnf:nfs-utils ||
         gcluster_fail "cannot install the NFS server; $_gcluster_no_nfs"
@@ -46,6 +51,7 @@ _gcluster_mount() {
     gcluster_block /etc/fstab "$folder" \
         <<<"$master:$folder $folder nfs4 vers=4.1,hard,_netdev,nofail,x-systemd.mount-timeout=30min,retry=30 0 0"
     if ! grep -qF " $folder nfs4 " /proc/mounts; then
+        gcluster_note_mount "$1"
         mkdir -p "$1"
         systemctl daemon-reload
         timeout 120 mount "$1" || gcluster_fail "cannot mount $1 from the master; $_gcluster_no_nfs"

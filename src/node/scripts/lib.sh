@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Helpers for gcluster's own scripts and for plugins: source "$GCLUSTER_LIB".
 
+# shellcheck source=src/node/scripts/lib-host.sh
+source "${BASH_SOURCE[0]%/*}/lib-host.sh"
 # shellcheck source=src/node/scripts/lib-packages.sh
 source "${BASH_SOURCE[0]%/*}/lib-packages.sh"
 # shellcheck source=src/node/scripts/lib-sharing.sh
@@ -18,6 +20,7 @@ gcluster_warn() { echo "@gcluster warning=${1//$'\n'/ }"; }
 
 # Ends the script. gcluster reboots the node, and runs the script again.
 gcluster_reboot() {
+    ! gcluster_is_existing_host || gcluster_fail "this step needs a reboot, and gcluster reboots no host of yours; reboot it, and run this again"
     echo "@gcluster reboot=true"
     exit 0
 }
@@ -36,6 +39,7 @@ _gcluster_holds() {
 
 # gcluster_write FILE [MODE] <CONTENT: replaces FILE in one step. Sets gcluster_changed if it differed.
 gcluster_write() {
+    gcluster_note_file "$1"
     [[ -d ${1%/*} ]] || mkdir -p "${1%/*}"
     { (umask 077 && cat >"$1.new") && chmod "${2:-644}" "$1.new"; } || _gcluster_unwritten "$1" "$1.new"
     # shellcheck disable=SC2034 # for the caller
@@ -48,6 +52,7 @@ gcluster_write() {
 _gcluster_put() {
     local text old='' file=$1
     LC_ALL=C IFS= read -r -d '' text || true
+    gcluster_note_file "$1"
     [[ -d ${1%/*} ]] || mkdir -p "${1%/*}"
     if [[ -e $1 ]]; then
         LC_ALL=C IFS= read -r -d '' old <"$1" || true
@@ -57,6 +62,7 @@ _gcluster_put() {
     gcluster_changed=true
     (umask "${2:-022}" && printf '%s' "$text" >"$file") || _gcluster_unwritten "$1" "$file"
     [[ $file != "$1" ]] || return 0
+    ! gcluster_is_existing_host || cp --attributes-only --preserve=all --no-preserve=timestamps "$1" "$file"
     ! mv -f "$file" "$1" 2>/dev/null || return 0
     # In a container /etc/hosts is a mount, which can be rewritten but not replaced.
     rm "$file"
@@ -79,14 +85,17 @@ gcluster_block() {
     local text=$rest$block file=$1
     [[ ${3-} != top ]] || text=$block$rest
     [[ ! -L $file && $file == /* ]] || file=$(realpath -m "$file")
+    gcluster_note_file "$file" blocks
     _gcluster_put "$file" <<<"${text%$'\n'}"
 }
 
-# The names go above any line that maps one of them to loopback.
+# The names go above any line that maps one of them to loopback. An existing host's own lines stay first, since they
+# decide the names by which it knows its neighbours.
 _gcluster_name_nodes() {
-    local name address lines=
+    local name address lines='' place=top
+    ! gcluster_is_existing_host || [[ ${HOSTNAME%%.*} =~ ^(master|node[0-9]{3})$ ]] || place=bottom
     while read -r name address _; do lines+="$address $name"$'\n'; done </etc/gcluster/nodes
-    gcluster_block /etc/hosts hosts top <<<"$lines"
+    gcluster_block /etc/hosts hosts $place <<<"$lines"
 }
 
 _gcluster_report_baked() {
@@ -99,6 +108,7 @@ _gcluster_report_baked() {
 
 # gcluster_service NAME <UNIT: installs a service, and starts it as gcluster_start does.
 gcluster_service() {
+    ! gcluster_ran_before "$1" || gcluster_fail "this host has its own service $1, which gcluster will not replace"
     gcluster_write "/etc/systemd/system/$1.service"
     gcluster_start "$1"
 }
@@ -134,6 +144,9 @@ gcluster_disk_with_serial() {
     done
     return 1
 }
+
+# gcluster_hostname NODE: what that node calls itself, less any domain. Only an existing host has a name of its own.
+gcluster_hostname() { awk -v node="$1" '$1 == node && $8 { sub(/\..*/, "", $8); node = $8; exit } END { print node }' /etc/gcluster/nodes; }
 
 # Prints this node's network, such as 172.31.0.0/20.
 gcluster_subnet() {

@@ -52,6 +52,11 @@ if ((status != 0 && status != 124 && status != 137)); then
     status=$?
 fi
 read -r -d '' listing <"$output"
+if [[ -e /etc/gcluster/host ]]; then
+    # shellcheck source=src/node/scripts/lib-host.sh
+    source /usr/local/lib/gcluster/lib-host.sh
+    listing=$(gcluster_own_gpus <<<"$listing")
+fi
 rm -f "$output"
 echo "@gcluster smi_status=$status"
 report smi "$listing"

@@ -59,6 +59,13 @@ use_instance_store() {
     mount -o noatime "$disk" /scratch
 }
 
+# An existing host's disks, and its own /scratch, are not ours to change.
+if [[ -e /etc/gcluster/host ]]; then
+    # shellcheck source=src/node/scripts/lib-host.sh
+    source "${0%/*}/lib-host.sh"
+    [[ -e /scratch ]] || { _gcluster_note parent /scratch && mkdir -m 1777 /scratch; }
+    exit
+fi
 [[ -d /scratch ]] || mkdir -m 1777 /scratch
 use_instance_store
 [[ -k /scratch ]] || chmod 1777 /scratch

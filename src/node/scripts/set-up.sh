@@ -10,9 +10,21 @@ trust=/etc/ssh/gcluster
 rewrite() { _gcluster_holds "$1" "$2"$'\n' || echo "$2" >"$1"; }
 
 replace_boot_key() {
-    rewrite /etc/ssh/ssh_host_ed25519_key.pub "$GCLUSTER_HOST_KEY"
-    mv -f $trust/host_key /etc/ssh/ssh_host_ed25519_key
+    if gcluster_is_existing_host; then
+        mv -f $trust/host_key $trust/sshd_key
+    else
+        rewrite /etc/ssh/ssh_host_ed25519_key.pub "$GCLUSTER_HOST_KEY"
+        mv -f $trust/host_key /etc/ssh/ssh_host_ed25519_key
+    fi
     _gcluster_put $trust/known_hosts <<<"gcluster-node $GCLUSTER_HOST_KEY"
+}
+
+reload_sshd() {
+    if gcluster_is_existing_host; then
+        systemctl reload gcluster-sshd.service
+    else
+        systemctl reload ssh.service 2>/dev/null || systemctl reload sshd.service
+    fi
 }
 
 # sshd refuses a login only after its key has passed. ssh-keyscan's key exchange would take twice as long.
@@ -21,10 +33,10 @@ await_permanent_key() {
     for pause in 0.1 0.3 1 2 4 8 0; do
         said=$(exec ssh -F /dev/null -n -o{BatchMode=yes,ConnectTimeout=10,PreferredAuthentications=none,StrictHostKeyChecking=yes} \
             -o{HostKeyAlias=gcluster-node,GlobalKnownHostsFile=$trust/known_hosts,UserKnownHostsFile=/dev/null} \
-            -oKexAlgorithms=ecdh-sha2-nistp256,curve25519-sha256 127.0.0.1 2>&1) || true
+            -oKexAlgorithms=ecdh-sha2-nistp256,curve25519-sha256 -p "$host_ssh_port" 127.0.0.1 2>&1) || true
         [[ $said != *"Permission denied ("* ]] || return 0
         # Before 9.8, sshd reads its key afresh for each connection, and needs no reload.
-        [[ $pause != 0.1 && $pause != 2 ]] || systemctl reload ssh.service 2>/dev/null || systemctl reload sshd.service
+        [[ $pause != 0.1 && $pause != 2 ]] || reload_sshd
         sleep $pause
     done
     gcluster_fail "sshd does not show the cluster's host key; does the image set its own HostKey?"
@@ -32,11 +44,15 @@ await_permanent_key() {
 
 name_node() {
     _gcluster_put /etc/gcluster/node <<<"node=$GCLUSTER_NODE"$'\n'"gpus=$GCLUSTER_GPUS"
+    ! gcluster_is_existing_host || return 0
     [[ -e /etc/gcluster/nodes ]] || gcluster_block /etc/hosts hosts top <<<"$GCLUSTER_NODE_IP $GCLUSTER_NODE"
     [[ $HOSTNAME == "$GCLUSTER_NODE" ]] || echo "$GCLUSTER_NODE" 2>/dev/null >/proc/sys/kernel/hostname ||
         hostname "$GCLUSTER_NODE"
     rewrite /etc/hostname "$GCLUSTER_NODE"
 }
+
+# The account that an existing host already has keeps its shell, its files and its rights.
+is_ours() { ! gcluster_is_existing_host || _gcluster_is_noted account "$1"; }
 
 make_user() {
     local user=$GCLUSTER_USER shell account entry key copied=true group=(--user-group)
@@ -44,18 +60,23 @@ make_user() {
     shell=$(command -v "$GCLUSTER_SHELL")
     if ! entry=$(getent passwd "$user"); then
         # An image may have an earlier cluster's user.
-        uid=2000
-        while getent passwd $uid >/dev/null; do uid=$((uid + 1)); done
+        uid=${host_uid:-2000}
+        gcluster_note_account "$user"
+        while getent passwd "$uid" >/dev/null; do uid=$((uid + 1)); done
         ! getent group "$user" >/dev/null || group=(--gid "$user")
-        useradd --uid $uid "${group[@]}" --no-create-home --no-log-init --shell "$shell" --password '*' "$user"
+        useradd --uid "$uid" "${group[@]}" --no-create-home --no-log-init --shell "$shell" --password '*' "$user"
         entry=$(getent passwd "$user")
     fi
     IFS=: read -ra account <<<"$entry"
     uid=${account[2]} home=${account[5]}
     ((uid >= 1000)) || gcluster_fail "$user is one of the image's system accounts; choose another \`user\`"
-    [[ ${account[6]} == "$shell" ]] || usermod --shell "$shell" "$user"
+    if is_ours "$user"; then
+        [[ ${account[6]} == "$shell" ]] || usermod --shell "$shell" "$user"
+        _gcluster_put /etc/sudoers.d/gcluster-user 337 <<<"$user ALL=(ALL) NOPASSWD:ALL"
+        ! $GCLUSTER_OWNS_HOME || gcluster_note_home "$uid" "$home"
+    fi
     # A worker leaves a shared home alone: it may be a mount whose server is down.
-    if $GCLUSTER_OWNS_HOME && [[ ! -d $home || ! $(ls -A "$home") ]]; then
+    if $GCLUSTER_OWNS_HOME && is_ours "$user" && [[ ! -d $home || ! $(ls -A "$home") ]]; then
         mkdir -p "$home"
         # The next start will not find it empty, so it gets its owner even if this fails.
         cp -a /etc/skel/. "$home" || copied=false
@@ -63,7 +84,6 @@ make_user() {
         chmod 750 "$home"
         $copied || gcluster_fail "cannot copy /etc/skel to $home"
     fi
-    _gcluster_put /etc/sudoers.d/gcluster-user 337 <<<"$user ALL=(ALL) NOPASSWD:ALL"
     IFS= read -r -d '' key <$trust/id/root || true
     _gcluster_holds "$trust/id/$user" "$key" || install -m 600 -o "$user" $trust/id/root "$trust/id/$user"
     for user in root "$user"; do
@@ -113,6 +133,7 @@ protect_jobs() {
     # By default, a user's last logout deletes the shared memory of their jobs.
     _gcluster_put /etc/systemd/logind.conf.d/zz-gcluster.conf <<<$'[Login]\nRemoveIPC=no'
     [[ ! $gcluster_changed ]] || systemctl kill --signal HUP systemd-logind.service 2>/dev/null || true
+    ! gcluster_is_existing_host || return 0
     # On Ubuntu, automatic updates restart the services that use an updated library.
     # shellcheck disable=SC2016 # Perl
     _gcluster_put /etc/needrestart/conf.d/zz-gcluster.conf <<<'$nrconf{restart} = "l";'

@@ -13,7 +13,7 @@ use crate::ports::Provider;
 /// The account's images in every location that answers, and those locations in words.
 async fn search(env: &Env) -> Result<(Vec<(Arc<dyn Provider>, Image)>, String)> {
     let list = async |provider: &Arc<dyn Provider>| {
-        Ok(provider.image_store()?.images(None).await?.into_iter().map(|it| (provider.clone(), it)).collect())
+        Ok(provider.images(None).await?.into_iter().map(|it| (provider.clone(), it)).collect())
     };
     env.list_everywhere(list, |(_, image)| (image.name.clone(), image.id.clone())).await
 }

@@ -31,7 +31,10 @@ pub async fn find(env: &Env, request: &RunRequest) -> Result<Option<Found>> {
         return search.single(name, &env.events).map(Some);
     }
     // A name that says nothing else is more likely mistyped than new.
-    let describes_cluster = request.template.is_some() || request.gpus.model.is_some() || request.down;
+    let describes_cluster = request.template.is_some()
+        || request.gpus.model.is_some()
+        || request.down
+        || env.layer().hosts.is_some();
     match name.filter(|name| !describes_cluster && !env.config.file.cluster.contains_key(*name)) {
         Some(_) => search.single(name, &env.events).map(Some).map_err(|error| {
             error.hint("to have `run` start it, say what it needs, as with `--gpus L4:1` or `-c TEMPLATE`")
@@ -60,19 +63,33 @@ pub async fn template_of(env: &Env, found: &Found) -> Option<Template> {
 /// For a new cluster: its template's name, and that template with the job's size.
 pub fn new_template(env: &Env, request: &RunRequest) -> Result<(String, Template)> {
     env.config_fault.clone().map_or(Ok(()), Err)?;
+    let name = template_name(env, request)?;
+    let flags = env.layer().extend(layer(env, request, request.gpus.model.clone(), request.gpus.count)?);
+    let template = ExtendsChain::of(&env.config, &name)?.resolve(&flags)?;
+    Ok((name, template))
+}
+
+fn template_name(env: &Env, request: &RunRequest) -> Result<String> {
     let named =
         StartRequest { name: request.name.clone(), template: request.template.clone(), ..Default::default() };
-    let name = start::template_name(env, &named, None)?;
-    let flags = env.layer().extend(layer(env, request, request.gpus.model.clone(), request.gpus.count)?);
-    Ok((name.to_owned(), ExtendsChain::of(&env.config, name)?.resolve(&flags)?))
+    start::template_name(env, &named, None).map(String::from)
+}
+
+fn has_hosts(env: &Env, request: &RunRequest) -> bool {
+    let template = |name: String| {
+        ExtendsChain::of(&env.config, &name)?.resolve(&env.layer().extend(request.settings.clone()))
+    };
+    template_name(env, request).and_then(template).is_ok_and(|it| !it.hosts.is_empty())
 }
 
 /// The master holds the files and has no GPU, so the workers can be spot, and can end without it.
 fn layer(env: &Env, request: &RunRequest, model: Option<String>, count: Option<u32>) -> Result<Layer> {
     let size = NodeCount::try_from(i64::from(request.job.nodes) + 1).map_err(Error::usage)?;
+    // Existing hosts are all used, as they cost nothing and may differ.
+    let size = Some(size).filter(|_| !has_hosts(env, request));
     let needed = Layer {
-        size: Some(size),
-        min_size: Some(size),
+        size,
+        min_size: size,
         group: Some(Vec::new()),
         gpus: model.map(|model| Gpus { model, count }),
         cpus: request.job.cpus.map(Count),
@@ -98,6 +115,7 @@ pub async fn create(
         let mut layer = layer(env, request, model.clone().filter(|_| count > Some(0)), count)?;
         // Then the master can do the work itself.
         if without_gpus
+            && template.hosts.is_empty()
             && request.job.nodes == 1
             && request.deadline.is_none()
             && template.master.run_jobs != Some(false)
@@ -135,12 +153,13 @@ pub async fn create(
     };
     let workers = preview.launches.iter().filter(|(range, _)| range.first != names::MASTER);
     let mut offers = workers.flat_map(|(range, _)| preview.candidates.options(range.pool));
-    if let Some(small) = offers.find(|offer| Some(offer.gpus.count) < asked) {
+    if let Some(small) = offers.find(|offer| Some(offer.gpus.count) < asked && template.hosts.is_empty()) {
         let (kind, has) = (&small.instance_type, text::count(small.gpus.count, "GPU"));
         return Err(Error::usage(format!("the template {template_name} rents {kind}, which has {has}"))
             .hint("name a model too, as in `--gpus L4:4`"));
     }
     let end = match (request.down, request.detach) {
+        (true, false) if !template.hosts.is_empty() => "Its hosts are given back once the job has ended.",
         (true, false) => "It is terminated once the job has ended, with all files that --get does not fetch.",
         (true, true) => "It stops itself once the job has ended, and keeps its files.",
         (false, _) => "It stays up after the job; --down would end it.",

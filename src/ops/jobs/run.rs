@@ -386,7 +386,13 @@ impl Run<'_> {
     async fn terminate(&self) -> Result<()> {
         for ended in terminate::end(self.env, vec![self.now().await], terminate::USUAL_TIMEOUT).await? {
             ended.outcome?;
-            let volumes = if ended.kept_volumes.is_empty() { "" } else { " but its volumes" };
+            let volumes = match ended.kept_volumes.is_empty() {
+                false => " but its volumes",
+                true if ended.cluster.location.provider.has_existing_hosts => {
+                    " but any packages and files that are named above"
+                }
+                true => "",
+            };
             self.env.events.status(format!("{} is terminated: nothing of it is left{volumes}.", self.name()));
         }
         Ok(())

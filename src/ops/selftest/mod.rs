@@ -27,6 +27,15 @@ pub fn template(env: &Env, args: &Selftest) -> Result<Template> {
     let implied = implied.map(|it| ProviderName(it.capabilities().name.into()));
     let named = args.provider.clone().or(env.provider.clone());
     let provider = named.or(implied).or(own.as_ref().map(|it| it.provider.clone()));
+    if provider
+        .as_ref()
+        .is_some_and(|it| providers.named(&it.0).is_ok_and(|it| it.capabilities().has_existing_hosts))
+    {
+        return Err(Error::usage(
+            "`selftest` tries a cloud, and powers its nodes off, so it is not for existing hosts",
+        )
+        .hint("`gcluster doctor` checks those; --provider names a cloud"));
+    }
     // A template must name what to launch. Without GPUs, that is taken out again, which leaves the smallest types.
     let size = 1 + args.workers.unwrap_or(1);
     let plain =

@@ -71,7 +71,8 @@ impl Attempt<'_> {
 
     pub(super) async fn run_again(&self, location: &Location, tried: &mut Tried) -> Result<Started> {
         let outcome = Box::pin(self.run_in(location, tried)).await;
-        let hint = format!("the master was booted for this; `gcluster stop {}` stops it again", self.name);
+        let verb = if location.provider.has_existing_hosts { "started" } else { "booted" };
+        let hint = format!("the master was {verb} for this; `gcluster stop {}` stops it again", self.name);
         outcome.map_err(|error| if tried.woke_master { error.hint(hint) } else { error })
     }
 
@@ -145,7 +146,7 @@ impl Attempt<'_> {
         let new = self.wanted.filter(|_| location.provider.is_remote && recorded.is_none());
         let (seen, prefetched) = match new {
             Some(wanted) => {
-                let (seen, resolving) = prefetch(look, provider.resolve(&wanted.template)).await;
+                let (seen, resolving) = prefetch(look, provider.resolve_for(name, &wanted.template)).await;
                 (seen, Some(resolving))
             }
             None => (look.await, None),

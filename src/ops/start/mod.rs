@@ -16,7 +16,9 @@ use crate::config::file::Layer;
 use crate::config::source::decode_text;
 use crate::config::{ExtendsChain, plugin};
 use crate::engine;
-use crate::model::{Cluster, Error, ErrorContext, KeySource, Location, Record, Result, Tags, names};
+use crate::model::{
+    Cluster, Error, ErrorContext, KeySource, Location, NodeCount, Record, Result, Tags, labels, names,
+};
 use crate::ops::{Env, Lookup, Query, Search};
 use crate::ports::read_small;
 
@@ -42,7 +44,7 @@ pub async fn start(env: &Env, request: &StartRequest) -> Result<Started> {
     request.name.as_deref().map(names::check_cluster).transpose()?;
     let (known, options) = (known_cluster(env, request).await?, request.options);
     let wanted = match (template_name(env, request, known.as_ref()), &known) {
-        (Ok(name), _) => wanted(env, request, name)?,
+        (Ok(name), _) => wanted(env, request, name, known.as_ref())?,
         (Err(_), Some(Cluster { name, location, .. })) => {
             return Attempt { env, name, wanted: None, options }
                 .run_in_any(std::slice::from_ref(location))
@@ -96,12 +98,23 @@ pub(super) fn template_name<'a>(
 }
 
 /// The cluster that the config and the flags describe.
-fn wanted(env: &Env, request: &StartRequest, template_name: &str) -> Result<Record> {
+fn wanted(env: &Env, request: &StartRequest, template_name: &str, known: Option<&Cluster>) -> Result<Record> {
     const QUEUE: &str = "sge";
     let (config, chain) = (&env.config, ExtendsChain::of(&env.config, template_name)?);
     let name = request.name.as_deref().unwrap_or(template_name);
     names::check_cluster(name)?;
-    let mut template = chain.resolve(&env.layer().extend(request.layer.clone()))?;
+    let mut flags = env.layer().extend(request.layer.clone());
+    // The hosts that a flag has named need not be named again.
+    if let Some(cluster) = known.filter(|it| it.location.provider.has_existing_hosts && flags.hosts.is_none())
+        && env.configured(template_name).is_ok_and(|it| it.hosts.is_empty())
+    {
+        let names = Vec::from_iter(cluster.alive().map(|node| node.label(labels::HOST)));
+        let recorded = env.local_record(cluster).map(|record| record.template);
+        flags.size = flags.size.or(recorded.as_ref().map(|it| NodeCount(it.wanted_size())));
+        flags.hosts =
+            Some(recorded.map_or_else(|| names.join(",").parse(), |it| Ok(it.hosts)).map_err(Error::failed)?);
+    }
+    let mut template = chain.resolve(&flags)?;
     request.options.limits.apply(&mut template);
     if request.without_gpus {
         (template.workers.gpus, template.master.spec.gpus) = (None, None);

@@ -63,7 +63,12 @@ impl Attempt<'_> {
             let opened = session.insert(MasterSession::open(&access, &dialer, true).await?);
             recalled = opened.read_record().await?.map(|kept| access.localize(kept)).or(recalled);
             if let Some(why) = &opened.guard_report.last_power_off {
-                events.status(format!("{name} had powered itself off: {why}."));
+                let ended = if provider.capabilities().has_existing_hosts {
+                    "stopped itself"
+                } else {
+                    "powered itself off"
+                };
+                events.status(format!("{name} had {ended}: {why}."));
             }
             // Whoever had the lock may have changed the cluster.
             listed = provider.list(Some(name)).await?;

@@ -95,6 +95,13 @@ impl Attempt<'_> {
         let has_own_machines = machines.into_iter().any(is_kept);
         let is_expected = |key: &str| match key {
             "size" | "min_size" | "resized" | "user_data" => true,
+            "hosts" => wanted.template.hosts.0.iter().all(|host| {
+                template
+                    .hosts
+                    .0
+                    .iter()
+                    .any(|it| it == host || (it.destination == host.destination && host.is_plain()))
+            }),
             "plugins" => is_kept(key) || record.flag_keys.iter().any(|key| key.starts_with("plugin.")),
             "instance_type" | "gpus" | "market" | "master" | "group" if !self.is_given(key) => {
                 has_own_machines

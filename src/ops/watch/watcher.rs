@@ -210,6 +210,10 @@ impl<'a> Watcher<'a> {
         let returning = demand.filter(|_| has_stand_ins && is_calm);
         let returning = returning.map(|it| self.returner.due(record, &self.access.cluster, it, now));
         self.session = Some(session);
+        // Every change needs its help, and it joins again by itself.
+        if self.access.cluster.alive().any(|node| node.state == NodeState::Unreachable) {
+            return Ok(Ok(None));
+        }
         Ok(Ok(match !unhealthy.is_empty() || (is_needed && !self.health.has_suspects()) {
             true => Some(Task::Reconcile(RoundPlan { unhealthy, step, ceiling })),
             false => returning.filter(|numbers| !numbers.is_empty()).map(Task::ReturnToSpot),

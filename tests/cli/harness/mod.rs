@@ -1,5 +1,6 @@
 mod bed;
 mod docker;
+mod lab;
 mod user;
 
 use std::path::PathBuf;
@@ -9,6 +10,7 @@ pub use serde_json::{Value, json};
 
 pub use self::bed::Bed;
 pub use self::docker::{DockerUser, docker};
+pub use self::lab::Lab;
 pub use self::user::{Run, Running, User};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");

@@ -138,6 +138,12 @@ impl User {
         fs::write(self.path("keyboard"), format!("{text}\n")).unwrap();
     }
 
+    /// A prompt for a secret drops what was typed before it turned the echo off.
+    pub fn type_secret(&self, text: &str) {
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        self.type_line(text);
+    }
+
     /// Runs a script on the master, as the cluster user, and returns what it prints.
     #[track_caller]
     pub fn on_master(&self, script: &str) -> String {
@@ -194,6 +200,11 @@ fn text_of(file: &NamedTempFile) -> String {
 impl Running {
     pub fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
+    }
+
+    /// So far.
+    pub fn stdout(&self) -> String {
+        text_of(&self.stdout)
     }
 
     /// None of its threads runs, or waits for a processor or a disk.

@@ -84,7 +84,7 @@ fi
 
 # The other ranks can notice a lost node, and fail, before Slurm does.
 ((status == 0)) || for node in "${nodes[@]:1}"; do
-    timeout 5 bash -c ": </dev/tcp/$node/22" 2>/dev/null && continue
+    timeout 5 bash -c ": </dev/tcp/$node/$(ssh -G "$node" 2>/dev/null </dev/null | sed -n 's/^port //p')" 2>/dev/null && continue
     echo "gcluster: $node is lost, so the job is requeued"
     scontrol requeue "$SLURM_JOB_ID" && sleep 60
     break
