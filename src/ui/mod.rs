@@ -163,13 +163,11 @@ impl Prompt for Terminal {
 
 /// A secret is not shown as it is typed.
 pub fn ask(prompt: &str, is_secret: bool) -> Result<String> {
-    let mut terminal = console::Term::stderr();
     let answer = progress::above_bars(|| {
-        write!(terminal, "{} ", text::printable(prompt))?;
-        if is_secret {
-            terminal.read_secure_line()
-        } else {
-            std::io::stdin().lines().next().unwrap_or(Ok(String::new()))
+        write!(std::io::stderr(), "{} ", text::printable(prompt))?;
+        match is_secret {
+            true => rpassword::read_password(),
+            false => std::io::stdin().lines().next().unwrap_or(Ok(String::new())),
         }
     });
     answer.context("cannot read your answer")

@@ -173,6 +173,14 @@ fn keys_and_passwords_are_asked_about_once_and_a_changed_key_is_refused() {
         ""
     );
 
+    // Ctrl-C at the question changes nothing.
+    lab.shell("cp .ssh/id locked; cp open .ssh/id").exits(0);
+    let mut terminate = lab.spawn_in_terminal("terminate lab -y");
+    terminate.await_stdout("password for sudo");
+    lab.type_secret("\x03");
+    terminate.wait().exits(130);
+    lab.shell("mv locked .ssh/id").exits(0);
+
     // Daily work needs no sudo, and an agent serves for the key.
     let with_agent =
         "eval $(ssh-agent -a /tmp/agent.$$) >/dev/null; trap 'kill $SSH_AGENT_PID' EXIT; ssh-add -q open";
@@ -339,6 +347,44 @@ fn an_existing_account_keeps_its_files_and_a_failed_start_gives_the_hosts_back()
     lab.ok("terminate --purge -y");
     assert_eq!(lab.sudo("left", "pgrep -xa sleep | grep -o '900.'"), "9001\n");
     assert_eq!(lab.changes("left", &before[0]), NONE);
+}
+
+#[test]
+#[ignore = "slow: Slurm is installed"]
+fn run_alone_uses_hosts_with_certificates_another_port_and_a_jump() {
+    let lab = Lab::new("", &[("gate", 0)]);
+    std::fs::remove_file(lab.path("gcluster.toml")).unwrap();
+    lab.add_behind("left", "gate");
+    let address = lab.add_behind("right", "gate");
+    ["left", "right"].iter().for_each(|host| lab.await_host(host));
+    let sign = format!(
+        "ssh-keygen -qN '' -t ed25519 -f ca; ssh-keygen -qs ca -I me -n root .ssh/id.pub; ssh-keygen -qs ca -hI right -n {address} right.key.pub"
+    );
+    lab.shell(&sign).exits(0);
+    let (ca, certificate) = (lab.read("ca.pub"), lab.read("right.key-cert.pub"));
+    lab.sudo("right", &format!(
+        "cd /etc/ssh; echo '{ca}' >ca.pub; echo '{certificate}' >host-cert.pub; usermod -p '*' root; echo 'echo Welcome' >>/etc/bash.bashrc
+        printf '%s\\n' 'Port 2222' 'TrustedUserCAKeys /etc/ssh/ca.pub' 'HostCertificate /etc/ssh/host-cert.pub' >sshd_config.d/own.conf
+        systemctl restart ssh"
+    ));
+    lab.shell(&format!(
+        "ssh-keygen -f .ssh/known_hosts -R {address}; echo '@cert-authority * {ca}' >>.ssh/known_hosts"
+    ))
+    .exits(0);
+    lab.write(".ssh/more", "Host right\nUser root\nPort 2222\nRequestTTY force\nRemoteCommand tmux\n");
+    lab.prepend_config(&format!("Include \"{}\"", lab.path(".ssh/more").display()));
+
+    lab.write("job/train.sh", "hostname | tee -a ~/ran; exit 5");
+    let run = lab.run("run --hosts left,right --nodes 2 --sync job --down --yes -- sh train.sh");
+    run.exits(5).says(&["Its hosts are given back", "What stays on left"]);
+    assert_has(&lab.sudo("left", "cat /home/gcluster/ran"), &["left"]);
+    assert_eq!(lab.json("list --hosts left,right"), json!([]));
+    for command in ["listvolumes", "listimages", "leftovers"] {
+        assert_eq!(lab.json(&format!("{command} --hosts left")), json!([]));
+    }
+
+    lab.sudo("left", "echo 'AllowTcpForwarding no' >/etc/ssh/sshd_config.d/own.conf; systemctl reload ssh");
+    lab.fails("start lab --hosts left,right", 2, &["the sshd of left forwards no port"]);
 }
 
 #[test]

@@ -269,3 +269,81 @@ pub fn uid(all: &[Survey], template: &Template) -> Result<u32> {
     });
     faults.reduce(Error::and).map_or(Ok(uid), Err)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Hosts;
+
+    type Facts<'a> = &'a [(&'a str, &'a str)];
+
+    fn surveys(reports: &[Facts]) -> Vec<Survey> {
+        let hosts = "a,b".parse::<Hosts>().unwrap().0.into_iter().zip(reports).zip(0..);
+        let survey = |((host, facts), number): ((Host, &Facts), u32)| {
+            let name = host.destination.to_string();
+            let usual = [
+                ("family", "ubuntu debian"),
+                ("machine", &*name),
+                ("hostname", &*name),
+                ("sudo", "true"),
+                ("time", "100"),
+            ];
+            let report =
+                usual.iter().chain(*facts).map(|(key, value)| (key.to_string(), value.to_string())).collect();
+            Survey { number, host, is_new: true, report, time: 100 }
+        };
+        hosts.map(survey).collect()
+    }
+
+    fn template() -> Template {
+        let stored =
+            std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1/cluster.json")).unwrap();
+        let mut record: serde_json::Value = serde_json::from_slice(&stored).unwrap();
+        Template {
+            plugins: vec!["slurm".into()],
+            share_home: true,
+            ..serde_json::from_value(record["template"].take()).unwrap()
+        }
+    }
+
+    #[test]
+    fn each_fault_is_found_and_a_near_miss_is_none() {
+        let cases: [(Facts, Facts, &str); 12] = [
+            (&[("hostname", "master.lab")], &[("hostname", "node001"), ("named", "node001 127.0.1.1")], ""),
+            (&[], &[("time", "160"), ("database", "true"), ("home_state", "kept")], ""),
+            (&[], &[("time", "39")], "the clock of a is 1m 1s ahead of that of b"),
+            (&[("hostname", "node001")], &[], "a calls itself node001, but would be master"),
+            (&[("hostname", "gpu.x")], &[("hostname", "gpu.y")], "b and a both call themselves gpu"),
+            (&[("database", "true")], &[], "a has its own MySQL"),
+            (&[], &[("munge", "true")], "b runs its own munge"),
+            (
+                &[],
+                &[("family", "rocky rhel"), ("system", "rocky 9")],
+                "b runs rocky 9, which does not package Slurm",
+            ),
+            (&[], &[("lacks", " systemd")], "b is unsupported: it lacks systemd"),
+            (&[], &[("home_type", "nfs")], "on a network file system"),
+            (&[("home_state", "full")], &[], "but someone's"),
+            (&[], &[("port_taken", "true")], "b uses the port 12222"),
+        ];
+        for (first, second, expected) in cases {
+            let found = Vec::from_iter(
+                faults(&surveys(&[first, second]), &template()).into_iter().map(|it| it.message),
+            );
+            assert_eq!(found.len(), usize::from(!expected.is_empty()), "{found:?}");
+            assert!(found.concat().contains(expected), "{found:?}");
+        }
+    }
+
+    #[test]
+    fn the_uid_is_free_on_all_hosts_or_the_same_on_all() {
+        let uid =
+            |first, second| uid(&surveys(&[&[first], &[second]]), &template()).map_err(|error| error.message);
+        let (ours, theirs) = (("account", "u:x:2001:2001"), ("account", "u:x:1000:1000"));
+        assert_eq!(uid(("taken_ids", "2000\t2002"), ("taken_ids", "2001")), Ok(2003));
+        assert_eq!((uid(ours, ("taken_ids", "2000")), uid(theirs, theirs)), (Ok(2001), Ok(1000)));
+        assert!(uid(ours, ("taken_ids", "2001")).unwrap_err().contains("has given the uid 2001"));
+        assert!(uid(ours, theirs).unwrap_err().contains("with uid 1000, but a with 2001"));
+        assert!(uid(theirs, ("taken_ids", "")).unwrap_err().contains("b has no account"));
+    }
+}

@@ -54,7 +54,7 @@ is_paused() { [[ -e $guard/paused || -e $guard/reason || -s $run/end ]]; }
 record_power_off() {
     [[ -e $run/power-off-recorded ]] && return
     : >$run/power-off-recorded
-    record power_off "powering off: $1"
+    if [[ -e /etc/gcluster/host ]]; then record power_off "stopping: $1"; else record power_off "powering off: $1"; fi
 }
 
 # Once an array has ended, all of its tasks are one event.

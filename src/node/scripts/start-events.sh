@@ -32,5 +32,7 @@ TimeoutStopSec=10
 WantedBy=multi-user.target
 END
 [[ -L /etc/systemd/system/multi-user.target.wants/$unit ]] || ln -s ../$unit /etc/systemd/system/multi-user.target.wants/
+# systemd may remember the unit of this host's last cluster.
+! gcluster_is_existing_host || systemctl daemon-reload
 # shellcheck disable=SC2034 # arm-guard.sh, which follows, starts it once the cluster is no longer paused
 [[ -L /run/systemd/units/invocation:$unit ]] || starts_events=true

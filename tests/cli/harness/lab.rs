@@ -18,12 +18,15 @@ impl Lab {
     pub fn on(mut bed: Bed) -> Self {
         bed.variables
             .retain(|name, _| !["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].contains(&name.as_str()));
-        bed.write(".ssh/config", "Include ~/nowhere\nHost *\nUser admin\nIdentityFile .ssh/id\nUserKnownHostsFile .ssh/known_hosts\n");
+        bed.write(
+            ".ssh/config",
+            "Host *\nUser admin\nIdentityFile .ssh/id\nUserKnownHostsFile .ssh/known_hosts\n",
+        );
         bed.shell("ssh-keygen -qN '' -t ed25519 -f .ssh/id").exits(0);
         // ssh finds its config through the password file. The rest kills gcluster after a number of its writes.
         bed.add_program(
             "ssh",
-            r#"[[ $1 == -F ]] || set -- -F .ssh/config "$@"
+            r#"cd; [[ $1 == -F ]] || set -- -F .ssh/config "$@"
             [[ -e ~/writes-left && ${*: -1} == *sudo*'bash -s' ]] || exec /usr/bin/ssh "$@"
             exec 9>~/turn && flock 9 && /usr/bin/ssh "$@"; status=$?
             left=$(<~/writes-left) && echo $((left - 1)) >~/writes-left
@@ -99,6 +102,7 @@ impl Lab {
             ls -d /var/{lib,cache}/gcluster{,-login} /run/gcluster /var/lib/gcluster-host/claim 2>/dev/null || true
             awk '$2 ~ "^/home" { print "mount", $2 }' /proc/mounts; uname -n
             systemctl list-units --plain --no-legend --state=running | awk '$1 ~ /service$/ && $1 !~ /^(user@|systemd-|dbus)/ { print "unit", $1 }'
+            systemctl list-units --plain --no-legend --state=failed | awk '{ print "unit failed", $1 }'
             ! command -v nft >/dev/null || nft list tables"#;
         self.sudo(host, script).lines().map(String::from).collect()
     }

@@ -28,6 +28,9 @@ end_services() {
         grep -xFf <(echo "${units:--}") | grep -vxFf "$_gcluster_claim/enabled")
     ((${#stopped[@]} == 0)) || systemctl stop "${stopped[@]}" || failed "stop ${stopped[*]}"
     ((${#disabled[@]} == 0)) || systemctl disable --quiet --no-reload "${disabled[@]}" 2>/dev/null || failed "disable ${disabled[*]}"
+    # One that has failed would leave the host "degraded", and its name unusable until a reload.
+    systemctl reset-failed 'gcluster-*' 2>/dev/null
+    grep -vxFf "$_gcluster_claim/enabled" <<<"$units" | xargs -r systemctl reset-failed 2>/dev/null
     rm -f /etc/systemd/system/multi-user.target.wants/gcluster-*.service
 }
 
