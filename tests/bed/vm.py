@@ -21,7 +21,7 @@ class Vm(Node):
         interface = {
             "match": {"macaddress": mac},
             # cloud-init sets the network up only once, but a stop changes the public address.
-            "addresses": [boot.private, *(f"203.0.113.{host}/32" for host in range(1, 9))],
+            "addresses": [boot.private, *(f"203.0.113.{host}/32" for host in range(1, 9) if boot.public)],
             "routes": [{"to": "0.0.0.0/0", "via": ROUTER, "on-link": True}],
         }
         files = {

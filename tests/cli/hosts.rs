@@ -181,6 +181,13 @@ fn keys_and_passwords_are_asked_about_once_and_a_changed_key_is_refused() {
     terminate.wait().exits(130);
     lab.shell("mv locked .ssh/id").exits(0);
 
+    // A connection that the user shares already serves, though the key is locked.
+    let socket = format!("/tmp/shared-{:08x}-%n", rand::random::<u32>());
+    lab.prepend_config(&format!("ControlPath {socket}"));
+    let shared =
+        "trap 'ssh -O exit left; ssh -O exit right' EXIT; ssh -i open -MNf left; ssh -i open -MNf right";
+    lab.shell(&format!("{shared}; gcluster exec lab -- hostname")).exits(0).prints(&["right"]);
+
     // Daily work needs no sudo, and an agent serves for the key.
     let with_agent =
         "eval $(ssh-agent -a /tmp/agent.$$) >/dev/null; trap 'kill $SSH_AGENT_PID' EXIT; ssh-add -q open";
@@ -335,10 +342,10 @@ fn an_existing_account_keeps_its_files_and_a_failed_start_gives_the_hosts_back()
     let before = ["left", "right"].map(|host| lab.settings(host));
     lab.fails("start lab", 2, &["right has files in /home/admin, which the master's home would hide"]);
     lab.config(&format!(
-        "{}\nshare_home = false\nplugins = ['own']\n[plugin.own]\nrun = 'source $GCLUSTER_LIB; gcluster_write /etc/motd <<<x; gcluster_reboot'",
+        "{}\nshare_home = false\nplugins = ['own']\n[plugin.own]\nrun = 'source $GCLUSTER_LIB; gcluster_write /etc/motd <<<x; gcluster_on_release own <<<false; gcluster_reboot'",
         lab.read("gcluster.toml")
     ));
-    lab.fails("start lab", 1, &["gcluster reboots no host of yours"]);
+    lab.fails("start lab", 1, &["gcluster reboots no host of yours", "the clean-up script own failed"]);
     assert_eq!(lab.changes("right", &before[1]), NONE);
 
     lab.ok("start lab --plugins none --set shell=bash");

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -19,7 +20,8 @@ use crate::model::{Destination, Error, ErrorContext, Proxy, REPORT_MARK, Report,
 use crate::ports::Events;
 
 /// A user's config may be meant for interactive logins.
-const OPTIONS: [&str; 5] = [
+const OPTIONS: [&str; 6] = [
+    "-oControlMaster=no",
     "-oRemoteCommand=none",
     "-oRequestTTY=no",
     "-oClearAllForwardings=yes",
@@ -38,6 +40,8 @@ pub struct Client {
 struct Link {
     /// Its control socket's name.
     name: String,
+    /// The user has a shared connection of their own open, which may have cost them a one-time code.
+    is_borrowed: AtomicBool,
     state: tokio::sync::Mutex<State>,
 }
 
@@ -61,7 +65,13 @@ impl Client {
     }
 
     fn link(&self, host: &Destination) -> Arc<Link> {
-        let new = || Arc::new(Link { name: env::random_id()[..16].into(), state: State::Closed.into() });
+        let new = || {
+            Arc::new(Link {
+                name: env::random_id()[..16].into(),
+                is_borrowed: false.into(),
+                state: State::Closed.into(),
+            })
+        };
         self.links
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -72,9 +82,11 @@ impl Client {
 
     /// All of ssh's arguments but the command.
     fn words(&self, host: &Destination, flags: &[&str]) -> Vec<String> {
-        let socket = socket_folder().join(&self.link(host).name).display().to_string();
+        let link = self.link(host);
         let mut words = Vec::from_iter(flags.iter().chain(&OPTIONS).map(ToString::to_string));
-        words.extend(["-oControlMaster=no".into(), "-S".into(), socket]);
+        if !link.is_borrowed.load(Ordering::Relaxed) {
+            words.extend(["-S".into(), socket_folder().join(&link.name).display().to_string()]);
+        }
         words.extend(host.user.iter().flat_map(|user| ["-l".into(), user.clone()]));
         words.extend(host.port.iter().flat_map(|port| ["-p".into(), port.to_string()]));
         words.extend(["--".into(), host.host.clone()]);
@@ -101,6 +113,12 @@ impl Client {
             }
             _ => {}
         }
+        link.is_borrowed.store(true, Ordering::Relaxed);
+        let check =
+            timeout(Duration::from_secs(5), self.start(host, &["-O", "check"], None)?.wait_with_output())
+                .await;
+        let is_borrowed = matches!(check, Ok(Ok(it)) if it.status.success());
+        link.is_borrowed.store(is_borrowed, Ordering::Relaxed);
         let mut login = self.log_in(host, events).await?;
         // A question about a jump host can outlast the wait for the host behind it.
         if login.as_ref().is_err_and(|it| it.was_asked && it.said.contains("timed out")) {
@@ -126,8 +144,9 @@ impl Client {
         self.prompter.direct(&mut command, questions.path())?;
         let flags =
             ["-oControlMaster=yes", "-oControlPersist=no", "-oConnectTimeout=10", "-oServerAliveInterval=10"];
+        let flags = if self.link(host).is_borrowed.load(Ordering::Relaxed) { &[][..] } else { &flags };
         // It ends with gcluster, however that ends, but waits for the `ssh` that `sshmaster` has become.
-        command.args(self.words(host, &flags)).arg(format!("echo; echo {REPORT_MARK}; cat; sleep 3"));
+        command.args(self.words(host, flags)).arg(format!("echo; echo {REPORT_MARK}; cat; sleep 3"));
         let mut master = spawn(command.kill_on_drop(false))?;
         let (stdout, mut stderr) = master.stdout.take().zip(master.stderr.take()).ok_or_else(no_pipes)?;
         let (mut lines, mut said, mut refusal) =

@@ -1,5 +1,7 @@
 //! Giving hosts back.
 
+use std::collections::BTreeSet;
+
 use futures::future::join_all;
 
 use super::roster::{Roster, Standing};
@@ -41,7 +43,13 @@ impl ExistingHosts {
             roster.mark(id, Standing::Released);
             roster.save(cluster);
         });
-        let words = |kind: &str| report.get(kind).map(|it| Vec::from_iter(it.split_whitespace()).join(", "));
+        for (name, said) in
+            report.iter().filter_map(|(key, said)| Some((key.strip_prefix("warning.")?, said)))
+        {
+            self.events.warn(format!("on {host}, the clean-up script {name} failed: {said}"));
+        }
+        let sorted = |text: &String| Vec::from_iter(BTreeSet::from_iter(text.split_whitespace())).join(", ");
+        let words = |kind: &str| report.get(kind).map(sorted);
         let stays = [
             words("home").map(|homes| format!("the files in {homes}")),
             words("scratch").or(words("parent")).map(|_| "those in /scratch".into()),

@@ -127,7 +127,7 @@ gcluster_private_ports() {
 _gcluster_firewall() {
     gcluster_is_existing_host || return 0
     local hosts ports users
-    hosts=$({ echo 127.0.0.1 && cut -d' ' -f2 /etc/gcluster/nodes 2>/dev/null || true; } | sort -u | paste -sd,)
+    hosts=$({ echo 127.0.0.1; cut -d' ' -f2 /etc/gcluster/nodes 2>/dev/null || true; } | sort -u | paste -sd,)
     ports=$(cat /etc/gcluster/private-ports/* | xargs -n 1 | sort -u | paste -sd,)
     users=$({ _gcluster_noted account | xargs -r getent passwd || true; } | cut -d: -f3 | paste -sd,)
     nft --file - <<END

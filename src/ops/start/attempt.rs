@@ -209,8 +209,12 @@ impl Attempt<'_> {
             Lookup::Absent => Ok(()),
             Lookup::Unknown(error) => Err(super::may_exist(env, name, error)),
             Lookup::Found(there) => {
-                let hint =
-                    format!("add `{}` to repair that one, or choose another name", there.location.flags());
+                let hint = match there.location.flags().as_str() {
+                    "" => {
+                        format!("`{}` alone repairs that one; or choose another name", there.start_command())
+                    }
+                    flags => format!("add `{flags}` to repair that one, or choose another name"),
+                };
                 Err(Error::usage(format!("there is already a cluster {name}, in {}", there.location))
                     .hint(hint))
             }

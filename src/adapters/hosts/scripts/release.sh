@@ -84,7 +84,10 @@ if grep -qsxF "gcluster-id=$GCLUSTER_ID" "$_gcluster_claim/labels"; then
     flock 7
     _gcluster_note_packages after
     _gcluster_stop_work 10
-    for script in "$_gcluster_claim"/on-release/*; do bash "$script" || failed "undo what ${script##*/} did"; done
+    # A plugin's fault must not keep the host from being given back.
+    for script in "$_gcluster_claim"/on-release/*; do
+        said=$(timeout 300 bash "$script" 2>&1) || echo "@gcluster warning.${script##*/}=${said##*$'\n'}"
+    done
     each mount unmount
     exported=$(cat /etc/exports.d/gcluster.exports 2>/dev/null)
     rm -f /etc/exports.d/gcluster.exports
