@@ -11,7 +11,6 @@ const GROUPS: [(&str, &[&str]); 8] = [
         &[
             "run --gpus L4:1 --down --sync . --get out -- python train.py",
             "start lab --gpus L4:1 --plugins slurm,mpi --budget 20",
-            "start lab --hosts left,right",
             "listclusters",
             "ssh node001",
             "jobs",

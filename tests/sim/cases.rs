@@ -50,8 +50,10 @@ impl<T> Case<T> {
 pub fn run_all<I: Send>(inputs: Vec<I>, case: impl Fn(I) -> Case<()> + Sync + Send) {
     let count = inputs.len();
     assert!(count > 0);
+    // A command runs on the main thread, whose stack is this large.
+    let pool = rayon::ThreadPoolBuilder::new().stack_size(8 << 20).build().unwrap();
     let failed: Vec<Case<()>> =
-        inputs.into_par_iter().map(case).filter(|it| !it.violations.is_empty()).collect();
+        pool.install(|| inputs.into_par_iter().map(case).filter(|it| !it.violations.is_empty()).collect());
     println!("{count} cases");
     let Some(first) = failed.first() else { return };
     let mut seen = BTreeSet::new();
