@@ -279,7 +279,7 @@ fn slurm_runs_jobs_on_the_chosen_gpus_and_limits_stop_jobs_but_no_host() {
     lab.ok("start lab");
     assert_eq!(lab.ok("run -- echo second").stdout, "second\n");
     assert_eq!(lab.json("jobs").as_array().unwrap().len(), 1);
-    lab.ok("terminate --purge -y");
+    lab.ok("terminate --purge -y").says(&["The packages that gcluster installed on right are purged"]);
     assert_eq!(
         lab.sudo(
             "left",
@@ -439,15 +439,11 @@ fn vms_share_the_home_by_real_nfs_through_a_jump_host_and_are_given_back() {
     });
     assert_eq!(lab.on_master("srun -w node001 hostname"), "right\n");
 
-    lab.ok("terminate --purge -y");
+    lab.ok("terminate --purge -y").says(&["Their system accounts stay", "MariaDB's files"]);
+    let said_to_stay = ["/etc/passwd", "/etc/shadow", "/etc/group", "/etc/gshadow", "/etc/mysql"];
     for (host, before) in ["left", "right"].iter().zip(&before) {
         let changes = lab.changes(host, before);
-        println!("{host}: {changes:?}");
-        let is_ours = |it: &String| {
-            ["gcluster", "/etc/hosts", "/etc/fstab", "/etc/ssh", "/etc/sudo", "mount ", "unit "]
-                .iter()
-                .any(|word| it.contains(word))
-        };
-        assert!(!changes.iter().any(is_ours), "{changes:?}");
+        assert!(changes.iter().all(|it| said_to_stay.iter().any(|path| it.starts_with(path))), "{changes:?}");
+        assert_eq!(lab.sudo(host, "grep -c gcluster /etc/passwd || true"), "0\n");
     }
 }

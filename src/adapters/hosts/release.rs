@@ -67,6 +67,11 @@ impl ExistingHosts {
     pub(super) async fn purge(&self, cluster: &str, host: &Destination) -> Result<()> {
         let script = root::script(include_str!("scripts/purge.sh")).with("CLUSTER", cluster);
         let report = self.as_root(host, "purge", &[script]).await.map_err(|error| if_gone(error, cluster))?;
+        if report.get("packages").is_some_and(|count| count != "0") {
+            let stays = "Their system accounts stay, and so does what a package keeps when purged, such as MariaDB's files";
+            self.events
+                .notice(format!("The packages that gcluster installed on {host} are purged. {stays}."));
+        }
         if let Some(needed) = report.get("needed").filter(|it| !it.is_empty()) {
             self.events
                 .notice(format!("These packages stay on {host}, since others now need them: {needed}."));

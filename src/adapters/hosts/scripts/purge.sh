@@ -22,6 +22,7 @@ if ((${#packages[@]})) && command -v dpkg >/dev/null; then
 elif ((${#packages[@]})); then
     rpm --erase "${packages[@]}" &>/dev/null
 fi
+echo "@gcluster packages=${#packages[@]}"
 echo "@gcluster needed=$(printf '%s\n' "${packages[@]}" | LC_ALL=C comm -12 - <(_gcluster_packages) | xargs)"
 
 awk -F'\t' -v cluster="$GCLUSTER_CLUSTER" '$1 != "package" && $2 != cluster' "$_gcluster_kept" >"$_gcluster_kept.new" &&
