@@ -102,7 +102,7 @@ impl Lab {
             ls -d /var/{lib,cache}/gcluster{,-login} /run/gcluster /var/lib/gcluster-host/claim 2>/dev/null || true
             awk '$2 ~ "^/home" { print "mount", $2 }' /proc/mounts; uname -n
             systemctl list-units --plain --no-legend --state=running | awk '$1 ~ /service$/ && $1 !~ /^(user@|systemd-|dbus)/ { print "unit", $1 }'
-            systemctl list-units --plain --no-legend --state=failed | awk '{ print "unit failed", $1 }'
+            systemctl list-units --plain --no-legend --state=failed | awk '!/^bed-/ { print "unit failed", $1 }'
             ! command -v nft >/dev/null || nft list tables"#;
         self.sudo(host, script).lines().map(String::from).collect()
     }

@@ -36,6 +36,7 @@ end_services() {
 
 # Its server may be gone, so the folder itself is not looked at.
 unmount() {
+    systemctl reset-failed "$(systemd-escape --path --suffix mount "$1")" 2>/dev/null
     grep -qF " ${1// /\\040} " /proc/mounts || return 0
     timeout 20 umount --no-canonicalize "$1" 2>/dev/null || umount --no-canonicalize --internal-only --force --lazy "$1" || failed "unmount $1"
 }
