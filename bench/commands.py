@@ -74,7 +74,25 @@ def copy(runs: int) -> None:
             (folder / str(number)).write_bytes(os.urandom(4096))
         for name, title in ("large", "one 1 GB file"), ("small", "10,000 files of 4 KB"):
             rows += copy_both_ways(on, runs, master, name, title)
+        rows.append(first_sync(on, runs, master))
     table(HEADER, rows)
+
+
+def first_sync(on: Stage, runs: int, master: dict[str, str]) -> list[object]:
+    for number in range(20_000):
+        (folder := on.home / f"project/{number // 100}").mkdir(parents=True, exist_ok=True)
+        (folder / str(number)).write_bytes(os.urandom(100))
+
+    def send(*command: str) -> Run:
+        on.on(master["id"], "rm -rf /home/gcluster/project")
+        return on.run(*command)
+
+    theirs, ours = in_turns(
+        runs,
+        lambda: send("rsync", "-a", "-e", SSH, "project", f"{master['public_ip']}:"),
+        lambda: send(GCLUSTER, "sync", "lab", "project"),
+    )
+    return compare("`sync`, 20,000 new files of 100 bytes", ours, "`rsync -a`", theirs)
 
 
 def copy_both_ways(on: Stage, runs: int, master: dict[str, str], name: str, title: str) -> list[list[object]]:
@@ -95,6 +113,24 @@ def copy_both_ways(on: Stage, runs: int, master: dict[str, str], name: str, titl
         runs, lambda: get(*rsync, f"{there}/", "back"), lambda: get(GCLUSTER, "get", "lab", "copy", "back")
     )
     return [sent, compare(f"`get`, {title}", ours, "`rsync -a`", theirs)]
+
+
+def results(runs: int) -> None:
+    with stage() as on:
+        # With more CPUs to give out, Slurm gets through the tasks sooner.
+        on.ask("fault", name="boot-script", node=0, script="echo 'echo 50' | install /dev/stdin /usr/local/bin/nproc")
+        on.gcluster("start", "lab", "--yes", "--plugins", "slurm", "--set", "share_home=true")
+        master = on.ask("instances")[-1]
+        task = """mkdir -p out/$task; echo '{"loss": 0.'$RANDOM', "step": 1000}' >out/$task/metrics.json"""
+        sweeps = [word for name in "abc" for word in ("--sweep", f"{name}=0,1,2,3,4,5,6,7,8,9")]
+        on.gcluster("run", "lab", "--gpus", "0", *sweeps, "--", task)
+        job = on.on(master["id"], "basename /home/gcluster/.gcluster/logs/*.json .json").strip()
+        ours, theirs = in_turns(
+            5 * runs,
+            lambda: on.gcluster("results", "lab", job, "--from", "out/{task}/metrics.json", "--sort", "loss"),
+            lambda: on.run(*SSH.split(), master["public_ip"], "cat out/*/metrics.json"),
+        )
+    table(HEADER, [compare("`results`, 1,000 tasks", ours, "`ssh master cat`", theirs)])
 
 
 def offline(runs: int) -> None:

@@ -14,6 +14,7 @@ def main() -> None:
         "scale": launch.scale,
         "commands": lambda: commands.commands(arguments.runs),
         "copy": lambda: commands.copy(arguments.runs),
+        "results": lambda: commands.results(arguments.runs),
         "offline": lambda: commands.offline(arguments.runs),
         "history": commands.history,
     }

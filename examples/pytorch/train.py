@@ -1,10 +1,11 @@
 """Trains a small model on several nodes, and can be cut off at any moment without changing the result.
 
-Usage: torchrun train.py FOLDER [--steps N] [--seed N] [--pause SECONDS]
+Usage: torchrun train.py FOLDER [--steps N] [--seed N] [--lr RATE] [--pause SECONDS]
 """
 
 import argparse
 import hashlib
+import json
 import os
 import signal
 import socket
@@ -46,6 +47,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--lr", type=float, default=0.05)
     parser.add_argument("--pause", type=float, default=0.1, help="stands in for the time of a real step")
     arguments = parser.parse_args()
 
@@ -54,7 +56,7 @@ def main() -> None:
     is_first = dist.get_rank() == 0
     torch.manual_seed(arguments.seed)
     model = torch.nn.Sequential(torch.nn.Linear(16, 32), torch.nn.Tanh(), torch.nn.Linear(32, 1))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+    optimizer = torch.optim.SGD(model.parameters(), lr=arguments.lr, momentum=0.9)
 
     arguments.folder.mkdir(parents=True, exist_ok=True)
     checkpoint, first_step = arguments.folder / "checkpoint.pt", 0
@@ -81,6 +83,7 @@ def main() -> None:
         dist.all_reduce(must_stop)
         if is_first and (must_stop or step % STEPS_BETWEEN_SAVES == 0 or step == arguments.steps):
             save({"model": model.state_dict(), "optimizer": optimizer.state_dict(), "step": step}, checkpoint)
+            (arguments.folder / "metrics.json").write_text(json.dumps({"step": step, "loss": loss.item()}))
             report(step, arguments.steps)
             print(f"saved step {step}, loss {loss.item():.4f}")
         if must_stop:

@@ -26,6 +26,17 @@ if [[ $GCLUSTER_ROLE == worker ]]; then
     wanted=$(gcluster_on_master "$contents")
     [[ $("$contents") == "$wanted" ]] || copy_from_master
 fi
+# So that `pip install` uses the same index. Its address may have a password, and no image keeps what is in /etc/gcluster.
+point_pip_at_index() {
+    local lines=("[global]")
+    [[ ! $GCLUSTER_OPT_INDEX_URL ]] || lines+=("index-url = $GCLUSTER_OPT_INDEX_URL")
+    [[ ! $GCLUSTER_OPT_INDEX_URL =~ ^http://([^/]*@)?([^/]+) ]] || lines+=("trusted-host = ${BASH_REMATCH[2]}")
+    printf '%s\n' "${lines[@]}" | gcluster_write /etc/gcluster/pip.conf 600
+    chown "$GCLUSTER_USER:" /etc/gcluster/pip.conf
+    [[ -e /opt/python/pip.conf ]] || ln -sf /etc/gcluster/pip.conf /opt/python/pip.conf
+}
+
+point_pip_at_index
 # So that `pip install` works without sudo.
 chown -R "$GCLUSTER_USER:" /opt/python
 gcluster_path python /opt/python/bin

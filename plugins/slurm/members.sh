@@ -54,6 +54,7 @@ AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=master
 AccountingStorageTRES=gres/gpu
 JobAcctGatherType=jobacct_gather/linux
+LaunchParameters=use_interactive_step
 END
     ! gcluster_is_existing_host || echo "TaskProlog=$GCLUSTER_PLUGIN_DIR/task-prolog.sh"
     ! has_plugin mpi_pmix || echo MpiDefault=pmix
@@ -91,6 +92,22 @@ gcluster_write /etc/slurm/gres.conf < <(
 # CUDA's own order is by speed, and Slurm's numbers would then mean other GPUs.
 # torchrun would kill its ranks long before KillWait is over.
 gcluster_environment slurm CUDA_DEVICE_ORDER=PCI_BUS_ID TORCH_ELASTIC_SHUTDOWN_TIMEOUT=95
+
+# `run` asks for its GPUs' share of a node's CPUs, which a smaller replacement could never give a job that waits.
+shrink_cpu_shares() {
+    local job per_node per_task nodes gres gpus share
+    while IFS='|' read -r job per_node per_task nodes gres; do
+        grep -qsF '"has_cpu_share":true' "$GCLUSTER_HOME/.gcluster/logs/$job.json" || continue
+        gpus=${gres##*[:=]}
+        share=$(awk -v gpus="$gpus" '$3 == "true" && $4 >= gpus { print (($5 < $4) ? 1 : int($5 / $4) * gpus) }' "$GCLUSTER_NODES_FILE" | sort -n | sed -n 1p)
+        [[ $share ]] || continue
+        share=$((share * per_task / per_node)) per_node=$((per_node / per_task))
+        share=$((share > 0 ? share : 1))
+        ((share >= per_task)) ||
+            scontrol update "JobId=$job" "CPUsPerTask=$share" "MinCPUsNode=$((share * per_node))" "NumCPUs=$((share * per_node * nodes))" || true
+    done < <(squeue --noheader --all --states pending --Format 'ArrayJobID:|,MinCpus:|,cpus-per-task:|,NumNodes:|,tres-per-node:' | sort -u)
+}
+[[ $GCLUSTER_ROLE != master ]] || ! systemctl is-active --quiet slurmctld || shrink_cpu_shares
 
 # `scontrol reconfigure` ends slurmctld when the nodes have changed. Jobs outlive these restarts.
 [[ $GCLUSTER_ROLE != master ]] || gcluster_start slurmctld

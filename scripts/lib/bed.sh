@@ -92,7 +92,7 @@ dress_rootfs() {
 
 # The fake clouds and their nodes, which need no Docker.
 prepare_cloud() {
-    install_packages iproute2 openssh-client util-linux tmux rsync e2fsprogs fdisk binutils nftables
+    install_packages iproute2 openssh-client util-linux tmux rsync git e2fsprogs fdisk binutils nftables
     once venv make_venv "$(<tests/bed/requirements.txt)"
     make_base bookworm
     once rootfs make_rootfs "$(<"$CACHE/bookworm.done")"
@@ -175,7 +175,7 @@ prepare_slow_tiers() {
         echo "deb $(debian_mirror) bookworm-backports main" >/etc/apt/sources.list.d/backports.list
     fi
     install_packages "${release[@]}" qemu-system-x86 qemu-utils
-    install_packages genisoimage e2fsprogs git man-db
+    install_packages genisoimage e2fsprogs man-db
     once vm make_vm
     once conda make_conda_channel conda python=3.12 pip pytorch-cpu nomkl
     once conda-apptainer make_conda_channel conda-apptainer apptainer=1.4

@@ -44,6 +44,12 @@ impl Prices {
         }
     }
 
+    /// With its disk and its address.
+    pub(super) fn node_average(&self, entry: &Entry, start: i64, end: i64) -> Option<f64> {
+        let address = if entry.has_address || entry.rents_address { self.address? } else { 0.0 };
+        Some(self.instance_average(entry, start, end)? + self.disk(entry.disk_gib)? + address)
+    }
+
     fn history(&self, entry: &Entry) -> Option<&[spot::PriceChange]> {
         self.spot.get(&(entry.product(), entry.zone.clone())).map(Vec::as_slice)
     }

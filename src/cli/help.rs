@@ -25,6 +25,8 @@ const GROUPS: [(&str, &[&str]); 8] = [
     (
         "Jobs, files and logins",
         &[
+            "results 12 --from out/{task}/metrics.json --sort loss",
+            "rerun 12 --failed",
             "cancel 12",
             "events",
             "put data.csv data/",

@@ -17,6 +17,8 @@ mod limits;
 mod manual;
 mod plugins;
 mod resize;
+mod results;
+mod run;
 mod spothistory;
 mod ssh;
 mod starcluster;
@@ -96,12 +98,18 @@ enum Command {
     /// Run a command on all nodes at once
     Exec(exec::Args),
     /// Run a job, on a new cluster if you have none, and exit as it does
-    Run(Box<jobs::RunArgs>),
+    Run(Box<run::RunArgs>),
+    /// Run a job again, or its tasks that failed, with the same code and values
+    #[command(override_usage = "gcluster rerun [OPTIONS] [NAME] <JOB>")]
+    Rerun(run::RerunArgs),
+    /// Show each task of a sweep with its values, cost and metrics
+    #[command(override_usage = "gcluster results [OPTIONS] [NAME] <JOB>")]
+    Results(results::Args),
     /// Show each node's GPUs, CPU, disk, jobs and spending, live
     Top(top::Args),
     /// Show what has happened: jobs' ends, lost nodes, the budget and power-offs
     Events(OneCluster),
-    /// List the jobs, also of a stopped cluster
+    /// List the jobs, or tell all about one; also of a stopped cluster
     #[command(override_usage = "gcluster jobs [OPTIONS] [NAME] [JOB]")]
     Jobs(jobs::ListArgs),
     /// Print a job's output
@@ -115,8 +123,8 @@ enum Command {
     Put(copy::Args),
     /// Copy files and folders from a node
     #[command(override_usage = "gcluster get [OPTIONS] [NAME] <REMOTE>... <LOCAL>")]
-    Get(copy::Args),
-    /// Send a folder's changes, less what .gitignore names
+    Get(copy::GetArgs),
+    /// Send a folder's changes, less what git ignores
     #[command(override_usage = "gcluster sync [OPTIONS] [NAME] [DIR] [REMOTE]")]
     Sync(copy::SyncArgs),
     /// Reach a node's port, or Jupyter, at an address of this machine
@@ -267,7 +275,9 @@ async fn run() -> Result<()> {
         Command::Watch(args) => watch::watch(&globals, args).await,
         Command::Loadbalance(args) => watch::balance(&globals, args).await,
         Command::Interrupt(args) => resize::interrupt(&globals, args).await,
-        Command::Run(args) => jobs::run(&globals, *args).await,
+        Command::Run(args) => run::run(&globals, *args).await,
+        Command::Rerun(args) => run::rerun(&globals, args).await,
+        Command::Results(args) => results::run(&globals, args).await,
         Command::Top(args) => top::run(&globals, args).await,
         Command::Events(args) => jobs::events(&globals, args).await,
         Command::Ssh(args) => ssh::to_any(&globals, args).await,

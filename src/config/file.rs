@@ -146,6 +146,7 @@ layer! {
         env: Variables,
         env_file: Vec<PathBuf> as "items",
         secrets: Vec<VariableName> as "words",
+        snapshot: bool as "flag",
     }
 }
 

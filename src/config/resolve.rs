@@ -295,6 +295,7 @@ fn with_defaults(mut layer: Layer, flags: &Layer, config: &Config, backend: &dyn
         env: layer.env.unwrap_or_default(),
         env_file: layer.env_file.iter().flatten().map(|path| config.resolve_path(path)).collect(),
         secrets: layer.secrets.unwrap_or_default(),
+        snapshot: layer.snapshot.unwrap_or(false),
         resized: None,
         master,
         group: groups.into_iter().map(|layer| group(layer, &workers)).collect(),

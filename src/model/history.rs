@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use super::{Market, Report};
+use super::{Attempt, Market, Report, as_timestamp};
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct ListedJob {
     pub id: String,
     pub name: String,
@@ -21,10 +21,51 @@ pub struct ListedJob {
     /// It waits to start again.
     pub requeued: bool,
     pub deadline: Option<DeadlineStatus>,
+    /// Only for a job that is asked for by its id.
+    #[serde(flatten)]
+    pub details: Option<JobDetails>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Commit {
+    pub id: String,
+    /// The folder had no change from it, and no file that git neither tracks nor ignores.
+    pub is_clean: bool,
+}
+
+/// What one task was given, and what became of it.
+#[derive(Clone, Serialize)]
+pub struct JobDetails {
+    /// For a job that is not `run`'s, the line that submitted it.
+    pub command: Vec<String>,
+    pub setup: Option<String>,
+    pub image: Option<String>,
+    pub values: Map<String, Value>,
+    pub commit: Option<String>,
+    pub is_clean: Option<bool>,
+    pub folder: String,
+    /// `kept` or `pruned`, if it had one.
+    pub snapshot: Option<&'static str>,
+    /// The last time that a sync changed its files before it had ended.
+    #[serde(serialize_with = "as_timestamp")]
+    pub changed_by_sync: Option<i64>,
+    #[serde(serialize_with = "as_timestamp")]
+    pub submitted: Option<i64>,
+    #[serde(serialize_with = "as_timestamp")]
+    pub started: Option<i64>,
+    #[serde(serialize_with = "as_timestamp")]
+    pub ended: Option<i64>,
+    /// On each node.
+    pub gpus: Option<u32>,
+    pub cost: Option<f64>,
+    /// Those that have started.
+    pub attempts: Vec<Attempt>,
+    pub rerun_of: Option<String>,
+    pub reruns: Vec<String>,
 }
 
 /// How a job with a deadline is getting on.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct DeadlineStatus {
     pub due: String,
     /// Below 0 if it will be late.
@@ -78,6 +119,7 @@ impl ListedJob {
             reason: waits.then(|| reason.to_owned()),
             requeued: waits && requeues.parse().is_ok_and(|count: u32| count > 0),
             deadline: None,
+            details: None,
         })
     }
 

@@ -6,6 +6,8 @@ pub const GUARD: &str = "/usr/local/lib/gcluster/guard";
 pub const EVENTS: &str = "/usr/local/lib/gcluster/events";
 /// The master's own gcluster.
 pub const HEALER: &str = "/usr/local/lib/gcluster/gcluster";
+/// In the home.
+pub const SNAPSHOTS: &str = ".gcluster/snapshots";
 pub const RECORD: &str = "/etc/gcluster/cluster.json";
 pub const CLUSTER_KEY: &str = "/etc/ssh/gcluster/id/root";
 /// Each watcher holds a shared lock on this file.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::spelling::{as_text, parsed};
 
-as_text!(Gpus, DiskSize, Span);
+as_text!(Gpus, DiskSize, Memory, Span);
 
 /// The groups of the first pattern that matches all of `text`. One that took no part is empty.
 fn groups<'a, const N: usize>(patterns: &[&str], names: [&str; N], text: &'a str) -> Option<[&'a str; N]> {
@@ -134,6 +134,36 @@ impl FromStr for DiskSize {
         match parse_number(number.trim())?.map(|number| (number * scale).ceil()) {
             Some(gib @ 1.0..=65_536.0) => Ok(Self { gib: gib as u32 }),
             _ => Err(format!("{text:?} is not a disk size from \"1GB\" to \"64TB\", such as \"200GB\"")),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[display("{mib}M")]
+pub struct Memory {
+    pub mib: u32,
+}
+
+impl FromStr for Memory {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let lower = text.to_lowercase();
+        let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
+        let (number, unit) =
+            (parse_number(number.trim())?, unit.trim().trim_end_matches('b').trim_end_matches('i'));
+        let scale = match (unit, number) {
+            ("", Some(few @ 1.0..1000.0)) => {
+                return Err(format!("{text:?} may mean \"{few}G\" or as in Slurm \"{few}M\"; add the unit"));
+            }
+            ("" | "m", _) => 1.0,
+            ("g", _) => 1024.0,
+            ("t", _) => 1024.0 * 1024.0,
+            _ => 0.0,
+        };
+        match number.map(|number| (number * scale).ceil()) {
+            Some(mib @ 1.0..=1e9) => Ok(Self { mib: mib as u32 }),
+            _ => Err(format!("{text:?} is not an amount of memory, such as \"16G\" or \"500M\"")),
         }
     }
 }

@@ -67,6 +67,9 @@ pub struct Template {
     pub env_file: Vec<PathBuf>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<VariableName>,
+    /// Each `run --sync` takes one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub snapshot: bool,
     pub master: Master,
     pub group: Vec<Group>,
     /// The workers, once nodes have been added or removed. `size` and `group` stay as they were at the start.

@@ -8,25 +8,43 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::jobs::deadline;
+use super::jobs::details::{add_costs, priced_ledger, with_details};
+use super::jobs::series::{Series, parse_id, read_accounting};
 use super::start::boot_master;
-use super::{Env, Found, activity, stop};
-use crate::engine::ClusterAccess;
+use super::{Env, Found, NodeChoice, activity, stop};
+use crate::engine::{ClusterAccess, MasterSession};
 use crate::model::{
-    Cluster, ClusterState, Error, History, ListedJob, Node, Report, Result, is_job_id, names,
+    Accounting, Cluster, ClusterState, Error, History, ListedJob, Node, Report, Result, is_job_id, labels,
+    names,
 };
-use crate::ports::{Context, Request};
+use crate::ports::{Context, Remote, Request};
 
 /// For Slurm's database, after a boot.
 const SLURM_SECONDS: u32 = 120;
+/// Its name in a report that is kept.
+const ACCOUNTING: &str = "accounting";
 
 fn cache_file(cx: &Context, master: &Node) -> Option<PathBuf> {
     cx.files.cache_file(&format!("history/{}.json", master.cluster()))
 }
 
 /// It holds for as long as the master is not started again.
-pub(super) fn keep(cx: &Context, master: &Node, report: &Report) {
-    let document = json!([master.id, master.launched, report]).to_string();
-    let _ = cache_file(cx, master).map(|path| cx.files.replace(&path, document.as_bytes()));
+pub(super) async fn keep(cx: &Context, session: &mut MasterSession) -> Result<()> {
+    let mut report = session.call(Request::ReadHistory { jobs_within: Some(0) }).await?;
+    let master = &session.ssh.node;
+    let save = |report: &Report| {
+        let document = json!([master.id, master.launched, report]).to_string();
+        let _ = cache_file(cx, master).map(|path| cx.files.replace(&path, document.as_bytes()));
+    };
+    // The caller may not wait for the rest.
+    save(&report);
+    if report.contains_key("has_slurm") {
+        let user = master.label(labels::USER).to_owned();
+        let remote = Remote { session: session.ssh.session.clone(), user, events: cx.events.clone() };
+        report.insert(ACCOUNTING.into(), read_accounting(&remote, None).await?);
+        save(&report);
+    }
+    Ok(())
 }
 
 pub(super) fn forget(cx: &Context, cluster: &Cluster) {
@@ -39,8 +57,24 @@ fn kept(cx: &Context, master: &Node) -> Option<Report> {
     (id == master.id && Some(launched) == master.launched).then_some(report)
 }
 
+/// With Slurm ready, on a master that is booted for `work` if it is stopped.
+pub(super) async fn with_master<T>(
+    env: &Env,
+    found: &Found,
+    work: impl AsyncFnOnce(&ClusterAccess) -> Result<T>,
+) -> Result<T> {
+    if !found.cluster.node("master")?.is_off() {
+        return work(&env.connect_to_master(found).await?).await;
+    }
+    let when_ready = async |access: &ClusterAccess| {
+        await_slurm(access).await?;
+        work(access).await
+    };
+    with_booted_master(env, found, when_ready).await
+}
+
 /// Boots a stopped cluster's master for `work`, and then stops it again.
-pub(super) async fn with_booted_master<T>(
+async fn with_booted_master<T>(
     env: &Env,
     found: &Found,
     work: impl AsyncFnOnce(&ClusterAccess) -> Result<T>,
@@ -74,7 +108,7 @@ async fn ask(access: &ClusterAccess, jobs_within: Option<u32>) -> Result<Report>
 }
 
 /// Of a master that has just booted. Returns its history.
-pub(super) async fn await_slurm(access: &ClusterAccess) -> Result<Report> {
+async fn await_slurm(access: &ClusterAccess) -> Result<Report> {
     ask(access, Some(SLURM_SECONDS)).await
 }
 
@@ -102,6 +136,25 @@ pub(super) fn no_slurm(name: &str) -> Error {
     ))
 }
 
+/// None for a stopped cluster of which only the list of jobs was kept.
+async fn series(env: &Env, found: &Found, id: &str) -> Result<Option<Series>> {
+    let master = found.cluster.node("master")?;
+    let (text, prices) = if master.is_off() {
+        let Some(text) = kept(env, master).and_then(|mut report| report.remove(ACCOUNTING)) else {
+            return Ok(None);
+        };
+        (text, priced_ledger(env, found, None).await)
+    } else {
+        let (remote, job) = (env.log_in(found, NodeChoice::MASTER).await?.remote, parse_id(id)?.0);
+        let (text, prices) =
+            tokio::join!(read_accounting(&remote, Some(job)), priced_ledger(env, found, Some(&remote)));
+        (text?, prices)
+    };
+    let mut accounting = Accounting::parse(&text);
+    add_costs(&mut accounting, found, &prices);
+    Series::new(accounting, id).map(Some)
+}
+
 /// The words are a cluster's name, a job's id, or both. Also returns whether they named a job.
 pub async fn jobs(env: &Env, words: &[String]) -> Result<(Vec<ListedJob>, bool)> {
     let (found, id) = match words {
@@ -122,7 +175,12 @@ pub async fn jobs(env: &Env, words: &[String]) -> Result<(Vec<ListedJob>, bool)>
     {
         job.deadline = Some(status);
     }
-    jobs.retain(|job| id.is_none_or(|id| job.is(id)));
+    if let Some(id) = id {
+        jobs = match series(env, &found, id).await? {
+            Some(series) => with_details(&jobs, &series),
+            None => jobs.into_iter().filter(|job| job.is(id)).collect(),
+        };
+    }
     if let Some(id) = id.filter(|_| jobs.is_empty()) {
         return Err(Error::failed(format!("there is no job {id}")).hint("`gcluster jobs` lists them"));
     }

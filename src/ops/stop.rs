@@ -41,10 +41,7 @@ pub async fn stop_cluster(env: &Env, found: &Found, force: bool, interrupts: &In
         let mut session =
             MasterSession::open(&access, &access.dialer(MasterSession::PATIENCE), false).await?;
         let is_watched = session.call(Request::Pause).await?.contains_key("watched");
-        let read = session.call(Request::ReadHistory { jobs_within: Some(0) });
-        if let Ok(Ok(report)) = timeout(Duration::from_secs(5), read).await {
-            history::keep(env, master, &report);
-        }
+        let _ = timeout(Duration::from_secs(8), history::keep(env, &mut session)).await;
         Ok((access, is_watched))
     };
     // Stopping saves money, so it must not depend on SSH. The ledger then only errs on the high side.

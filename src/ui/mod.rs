@@ -4,6 +4,7 @@ pub mod activity;
 pub mod chart;
 pub mod clusters;
 pub mod health;
+pub mod jobs;
 pub mod limits;
 pub mod plan;
 pub mod plugins;

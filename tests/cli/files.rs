@@ -162,6 +162,38 @@ fn get_removes_what_a_killed_get_left_but_not_what_a_running_one_has() {
     assert_eq!(bed.shell("ls -A r; stat -c %s r/big").stdout, "big\nsmall\n3145728\n");
 }
 
+#[test]
+fn get_keeps_parents_leaves_out_and_fetches_only_changes() {
+    let bed = Bed::new(&PAIR.replace("size = 2", "size = 1"));
+    bed.ok("start lab");
+    bed.on_master("mkdir -p out/{1,2}/ck real; echo 1 | tee out/{1,2}/{m.json,ck/a.pt} real/m.json; ln -s ../real out/3; ln -s m.json out/1/best");
+    let get = |line: &str| bed.json(&format!("get {line}"))["files"].clone();
+    let files = |folder: &str| {
+        bed.shell(&format!("cd {folder}; find . ! -type d -printf '%y:%P\\n' | LC_ALL=C sort | xargs")).stdout
+    };
+    bed.fails("get 'out/*/m.json' a", 2, &["two of these", "--parents"]);
+    assert_eq!(get("--parents 'out/*/m.json' out/1/best /etc/hostname a"), 5);
+    assert_eq!(files("a"), "f:etc/hostname f:out/1/best f:out/1/m.json f:out/2/m.json f:out/3/m.json\n");
+    assert_eq!(get("out b --exclude ck/ --exclude /out/2"), 1);
+    assert_eq!(files("b"), "f:1/m.json l:1/best l:3\n");
+    bed.fails("get out b --exclude '[a'", 2, &["in --exclude"]);
+    bed.fails("get --parents out/../real b", 2, &["`..`"]);
+
+    assert_eq!(get("out c/"), 4);
+    assert_eq!(get("out c/ --update"), 0);
+    // Within one second, and to the same size.
+    for time in ["1000.1", "1000.6"] {
+        bed.on_master(&format!("echo {time} >out/2/m.json; touch -d @{time} out/2/m.json"));
+        assert_eq!(
+            [get("out c/ --update"), get("out c/ --update"), get("out/2/m.json c/out/2/m.json --update")],
+            [1, 0, 0]
+        );
+        assert_eq!(bed.read("c/out/2/m.json").trim(), time);
+    }
+    bed.on_master("chmod 0 out/1/m.json");
+    bed.fails("get --parents out d", 1, &["m.json", "Permission denied"]);
+}
+
 fn await_stall(bed: &Bed) {
     bed.on_master("timeout 60 sh -c 'until [ -e stalled ]; do sleep 0.1; done'");
 }

@@ -381,7 +381,7 @@ fn run_alone_uses_hosts_with_certificates_another_port_and_a_jump() {
     lab.write(".ssh/more", "Host right\nUser root\nPort 2222\nRequestTTY force\nRemoteCommand tmux\n");
     lab.prepend_config(&format!("Include \"{}\"", lab.path(".ssh/more").display()));
 
-    lab.write("job/train.sh", "hostname | tee -a ~/ran; exit 5");
+    lab.write("job/train.sh", "hostname | tee -a ~/ran; [ $NODE_RANK = 0 ] || sleep 900; exit 5");
     let run = lab.run("run --hosts left,right --nodes 2 --sync job --down --yes -- sh train.sh");
     run.exits(5).says(&["Its hosts are given back", "What stays on left"]);
     assert_has(&lab.sudo("left", "cat /home/gcluster/ran"), &["left"]);

@@ -54,6 +54,8 @@ fn jobs_are_run_followed_swept_and_cancelled() {
     let run = bed.ok(&format!("run --nodes 2 --gpus 2 -- '{variables}'"));
     assert_eq!(sorted_lines(&run.stdout), ["0 0 2 2 node001 node001", "1 1 2 2 node001 node002"]);
 
+    bed.fails("run --nodes 2 -- '[ $NODE_RANK = 1 ] || sleep 900; exit 5'", 5, &["failed with status 5"]);
+
     assert_eq!(bed.ok("run -- printenv TORCH_ELASTIC_SHUTDOWN_TIMEOUT").stdout, "95\n");
     assert_eq!(bed.on_master("srun printenv TORCH_ELASTIC_SHUTDOWN_TIMEOUT"), "Welcome95\n");
 

@@ -99,3 +99,29 @@ fn a_conda_environment_brings_its_own_python() {
     assert_eq!(on_every_node(&bed, "import humanize, sys; assert sys.version_info[1] == 12"), 3);
     bed.fails("exec -- python -c 'import cowsay'", 1, &["failed on 3 of 3"]);
 }
+
+#[test]
+#[ignore = "slow: installs Slurm and packages"]
+fn run_installs_changed_requirements_unless_a_job_is_running() {
+    let bed = with_index("['python', 'slurm']", "requirements = 'p/needs.txt'");
+    bed.config(&bed.read("gcluster.toml").replace("share_home = false", ""));
+    bed.write("p/needs.txt", "");
+    bed.ok("start lab");
+    let job = "run --sync p --gpus 0 -- python -c 'import cowsay'";
+    let running = bed.ok("run --detach --gpus 0 -- sleep 900").stdout;
+    eventually("it runs", || bed.json("jobs")[0]["state"] == "running");
+    bed.write("p/needs.txt", "cowsay");
+    bed.fails(job, 1, &[&format!("packages of job {}", running.trim()), "`gcluster runplugin python lab`"]);
+    bed.ok("cancel --all");
+    bed.ok(job).says(&["requirements have changed, so they are installed first"]);
+    assert_eq!(on_every_node(&bed, "import cowsay"), 2);
+    assert!(!bed.ok(job).stderr.contains("requirements"));
+    bed.write("p/needs.txt", "no-such-package");
+    bed.fails(job, 1, &["no-such-package", "no job was submitted"]);
+
+    bed.on_master("pip install humanize; python -c 'import humanize'");
+    assert_eq!(
+        bed.on_master("grep -rl lab:hunter2 /opt/python || true; stat -Lc %a /opt/python/pip.conf"),
+        "600\n"
+    );
+}

@@ -55,6 +55,12 @@ fn the_tutorials_commands_work() {
             .all(|it| bed.path(&format!("pytorch/{it}/checkpoint.pt")).exists())
     );
     bed.assert_clean();
+    // Which task is best is the same on any machine, though the last digits are not.
+    let best = |text: &str| {
+        let rows = text.lines().skip_while(|line| !line.starts_with("JOB  lr")).skip(1).take(6);
+        Vec::from_iter(rows.map(|row| Vec::from_iter(row.split_whitespace().take(4)).join(" ")))
+    };
+    assert_eq!((best(&output).len(), &best(&output)[0]), (6, &best(&page)[0]), "{output}");
 }
 
 #[test]

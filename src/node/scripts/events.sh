@@ -4,7 +4,7 @@
 shopt -s nullglob
 export LC_ALL=C.UTF-8 TZ=UTC0 TMPDIR=/run
 state=/var/lib/gcluster/events guard=/var/lib/gcluster/guard run=/run/gcluster
-history=$state/history.jsonl cluster='' abandon=900
+history=$state/history.jsonl cluster='' abandon=900 us=$'\x1f'
 declare -A announced=() known=() misses=()
 read -r cluster <$state/cluster
 
@@ -57,11 +57,10 @@ record_power_off() {
     if [[ -e /etc/gcluster/host ]]; then record power_off "stopping: $1"; else record power_off "powering off: $1"; fi
 }
 
-# Once an array has ended, all of its tasks are one event.
+# Once an array has ended, all of its tasks are one event. `remembered` has the jobs that Slurm has not yet forgotten.
 record_job() {
-    local tasks=0 failed=0 id result code elapsed name status=0 ending=completed took what recent
+    local tasks=0 failed=0 id result code elapsed name status=0 ending=completed took what
     local -A recorded=()
-    recent=$(timeout 5 squeue --noheader --all --states all --format %i) || return
     while IFS='|' read -r id result code elapsed name; do
         result=${result%% *} what=$name took=$elapsed
         [[ ! $result =~ ^(PENDING|RUNNING|REQUEUED|COMPLETING|SUSPENDED)$ ]] || return
@@ -76,7 +75,9 @@ record_job() {
     # The history may have only some of an array's tasks so far.
     while read -r id; do
         [[ ${recorded[$id]-} ]] || return
-    done < <(grep -E "^$1_[0-9]+\$" <<<"$recent")
+    done < <(cut -d"$us" -f1 <<<"$remembered" | grep -E "^$1_[0-9]+\$")
+    # For `logs`, since the history does not say where a job's output went.
+    cut -d"$us" -f2- <<<"$remembered" | grep -m1 "^$1$us" | grep -vF /.gcluster/logs/ >>$state/outputs
     local job="job $1 (${what:0:60})" fields="\"job\":\"$1\",\"state\":\"$ending\",\"exit_code\":$status"
     case $((tasks > 1)),$ending in
     0,completed) record job_finished "$job finished after $took" "$fields" ;;
@@ -90,14 +91,17 @@ record_job() {
 
 # Sets `queued` to the jobs in the queue, and fails if Slurm does not answer. Its history lags its queue.
 check_jobs() {
-    local recent job jobs began=$EPOCHSECONDS start
+    local recent remembered='' job jobs began=$EPOCHSECONDS start
     [[ -e /etc/slurm/slurm.conf ]] && queued=$(timeout 5 squeue --noheader --all --format %F) || return
     printf -v start '%(%FT%T)T' "$since"
     recent=$(timeout 5 sacct --noheader --allocations --allusers --parsable2 --starttime "$start" --format jobid,jobname) || return
     is_behind=false
     mapfile -t jobs < <(awk -F'[_+|]' '/^[0-9]/ && $NF != "gcluster-check" && !seen[$1]++ { print $1 }' <<<"$recent")
     for job in "${jobs[@]}"; do
-        [[ ${announced[$job]-} || $'\n'$queued$'\n' == *$'\n'$job$'\n'* ]] || record_job "$job" || is_behind=true
+        [[ ${announced[$job]-} || $'\n'$queued$'\n' == *$'\n'$job$'\n'* ]] && continue
+        [[ $remembered ]] ||
+            remembered=$(timeout 5 squeue --noheader --all --states all --Format "JobArrayID:$us,ArrayJobID:$us,STDOUT:$us,STDERR:") || return
+        record_job "$job" || is_behind=true
     done
     $is_behind || since=$((began - 300 > since ? began - 300 : since))
 } 2>/dev/null

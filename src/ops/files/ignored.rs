@@ -1,4 +1,4 @@
-//! What git would ignore in a folder, also of paths that exist only on the node.
+//! The `.gitignore` rules of a folder for which git has no list: one outside any repository, or one that it ignores.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -10,13 +10,17 @@ pub struct Ignored {
     top: PathBuf,
     /// Each folder's own rules.
     rules: BTreeMap<PathBuf, Gitignore>,
+    /// The user's own, for all repositories.
+    global: Gitignore,
 }
 
 impl Ignored {
     /// `folder` is a full path.
-    pub fn new(folder: &Path) -> Self {
+    pub fn new(folder: &Path, is_in_repository: bool) -> Self {
         let top = folder.ancestors().find(|it| it.join(".git").exists()).unwrap_or(folder);
-        Self { top: top.to_owned(), rules: BTreeMap::new() }
+        let global =
+            if is_in_repository { GitignoreBuilder::new(top).build_global().0 } else { Gitignore::empty() };
+        Self { top: top.to_owned(), rules: BTreeMap::new(), global }
     }
 
     /// Judges the path alone, and not the folders above it. The nearest rule wins.
@@ -38,6 +42,6 @@ impl Ignored {
                 matched => return matched.is_ignore(),
             }
         }
-        false
+        self.global.matched(path, is_folder).is_ignore()
     }
 }

@@ -1,8 +1,13 @@
 //! `put`, `get` and `sync`.
 
 mod get;
+mod git;
 mod ignored;
+mod project;
 mod put;
+mod selection;
+mod snapshot;
+mod stage;
 mod sync;
 
 use std::ffi::{OsStr, OsString};
@@ -12,10 +17,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub(super) use self::get::get as fetch;
+pub use self::project::ProjectFlags;
 use self::put::Upload;
+pub use self::selection::GetFlags;
+pub use self::snapshot::{SNAPSHOT_OUTPUT, Snapshot};
 pub use self::sync::Sync;
 use crate::model::{Error, Result};
-use crate::ops::{Env, NodeChoice, UserSession};
+use crate::ops::{Env, NodeChoice, UserSession, jobs};
 use crate::ports::{Progress, Update};
 
 /// Between the SSH channel and the thread that packs or unpacks.
@@ -31,7 +39,18 @@ pub fn on_node(path: &OsStr) -> OsString {
     OsStr::from_bytes(&[b"./", relative].concat()).to_owned()
 }
 
-fn fields(bytes: &[u8]) -> impl Iterator<Item = &OsStr> {
+/// Such a path, as the user would write it.
+pub fn shown(path: &OsStr) -> String {
+    let path = path.to_string_lossy();
+    path.strip_prefix("./").map_or(path.to_string(), |path| format!("~/{path}"))
+}
+
+/// For a program's stdin.
+fn list(paths: impl Iterator<Item = impl AsRef<Path>>) -> Vec<u8> {
+    paths.flat_map(|path| [b"./", path.as_ref().as_os_str().as_bytes(), b"\0"].concat()).collect()
+}
+
+pub(super) fn fields(bytes: &[u8]) -> impl Iterator<Item = &OsStr> {
     bytes.split(|byte| *byte == 0).filter(|field| !field.is_empty()).map(OsStr::from_bytes)
 }
 
@@ -59,24 +78,44 @@ pub async fn put(env: &Env, words: &[OsString], on: NodeChoice<'_>) -> Result<(U
     upload.send(&session.remote, &target[0]).await.map(|()| (session, stats))
 }
 
-pub async fn get(env: &Env, words: &[OsString], on: NodeChoice<'_>) -> Result<(UserSession, CopyStats)> {
-    let (found, paths) = env.find_leading(words, 2).await?;
+/// With a `job`, paths start in its folder, and a target alone gets its output.
+pub async fn get(
+    env: &Env,
+    words: &[OsString],
+    on: NodeChoice<'_>,
+    job: Option<&str>,
+    mut flags: GetFlags,
+) -> Result<(UserSession, CopyStats)> {
+    flags.exclusions()?;
+    let (found, paths) = env.find_leading(words, if job.is_some() { 1 } else { 2 }).await?;
     let (session, (sources, target)) = (env.log_in(&found, on).await?, paths.split_at(paths.len() - 1));
-    get::get(env, &session.remote, sources, Path::new(&target[0])).await.map(|stats| (session, stats))
+    let sources = match job {
+        Some(id) => jobs::locate_files(&session.remote, id, sources, &mut flags).await?,
+        None => sources.to_vec(),
+    };
+    get::get(env, &session.remote, &sources, Path::new(&target[0]), &flags)
+        .await
+        .map(|stats| (session, stats))
 }
 
 /// With how many files were sent, and how many paths deleted.
 type Synced = (UserSession, usize, usize);
 
-pub async fn sync(env: &Env, words: &[OsString], on: NodeChoice<'_>, deletes: bool) -> Result<Synced> {
+pub async fn sync(
+    env: &Env,
+    words: &[OsString],
+    on: NodeChoice<'_>,
+    flags: ProjectFlags,
+    deletes: bool,
+) -> Result<Synced> {
     let (found, paths) = env.find_leading(words, 0).await?;
     if paths.len() > 2 {
         return Err(Error::usage(format!("there is no cluster {}", paths[0].display()))
             .hint("`gcluster listclusters` shows what there is"));
     }
     let session = env.log_in(&found, on).await?;
-    let mut sync =
-        Sync::new(paths.first().map_or(Path::new("."), Path::new), paths.get(1).map(OsString::as_os_str))?;
-    let deleted = if deletes { sync.prune(&session.remote).await? } else { 0 };
-    sync.send(&session).await.map(|sent| (session, sent, deleted))
+    let (source, target) =
+        (paths.first().map_or(Path::new("."), Path::new), paths.get(1).map(OsString::as_os_str));
+    let (sent, deleted) = Sync::new(source, target, flags)?.send(&session, deletes).await?;
+    Ok((session, sent, deleted))
 }

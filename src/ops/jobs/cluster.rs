@@ -56,6 +56,7 @@ pub async fn template_of(env: &Env, found: &Found) -> Option<Template> {
         follows("env").then(|| template.env = today.env);
         follows("env_file").then(|| template.env_file = today.env_file);
         follows("secrets").then(|| template.secrets = today.secrets);
+        follows("snapshot").then(|| template.snapshot = today.snapshot);
     }
     Some(record.template)
 }

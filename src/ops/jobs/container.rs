@@ -10,7 +10,7 @@ use crate::model::Result;
 use crate::ports::Remote;
 
 /// Such as `docker://ubuntu:24.04`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 pub struct ContainerImage(pub String);
 
 impl FromStr for ContainerImage {

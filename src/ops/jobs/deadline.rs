@@ -24,9 +24,12 @@ pub struct DeadlineRequest {
 
 impl DeadlineRequest {
     pub fn check(&self, job: &Job, now: i64) -> Result<()> {
-        if job.array.is_some() || !job.sweeps.is_empty() {
+        if job.is_array() {
             return Err(Error::usage("a deadline is for one job, not for an array or a sweep")
                 .hint("run the tasks from one script, or remove --deadline"));
+        } else if job.sbatch.iter().any(|flag| flag.starts_with("--comm")) {
+            return Err(Error::usage("a job's deadline is kept in its comment")
+                .hint("remove --comment from --sbatch"));
         } else if self.due - now <= self.work {
             let [left, work] = [self.due - now, self.work].map(text::span);
             return Err(Error::usage(format!(

@@ -31,6 +31,18 @@ struct Shape {
     name: String,
     gpus: u32,
     cpus: u32,
+    /// What Slurm lets jobs ask for.
+    memory_mib: u32,
+}
+
+/// What a job asks of each node.
+pub struct Fit {
+    pub gpus: u32,
+    pub cpus: Option<u32>,
+    /// Those are just its GPUs' share, and so may shrink with the nodes.
+    pub has_cpu_share: bool,
+    /// The nodes that it must avoid.
+    pub excluded: Vec<String>,
 }
 
 /// What the master says of its cluster.
@@ -44,13 +56,14 @@ impl Survey {
         let reply = master.ask(include_str!("scripts/survey.sh"), &[""], b"").await?;
         let mut survey = Self { shapes: Vec::new(), facts: Vec::new() };
         for line in String::from_utf8_lossy(&reply).lines() {
-            let number = |text: &str| text.parse().unwrap_or_default();
+            let number = |text: &str| text.parse::<u32>().unwrap_or_default();
             match Vec::from_iter(line.split(' '))[..] {
                 [fact] => survey.facts.push(fact.to_owned()),
-                [name, _, "true", gpus, cpus, ..] => survey.shapes.push(Shape {
+                [name, _, "true", gpus, cpus, _, memory, ..] => survey.shapes.push(Shape {
                     name: name.to_owned(),
                     gpus: number(gpus),
                     cpus: number(cpus),
+                    memory_mib: (f64::from(number(memory)) * 0.95) as u32,
                 }),
                 _ => {}
             }
@@ -63,8 +76,8 @@ impl Survey {
         self.facts.iter().any(|it| it == fact)
     }
 
-    /// Refuses a job that the cluster could never run. Returns its GPUs for each node, and the nodes that it must avoid.
-    pub fn fit(&self, cluster: &Cluster, job: &Job, asked: &GpuRequest) -> Result<(u32, Vec<String>)> {
+    /// Refuses a job that the cluster could never run.
+    pub fn fit(&self, cluster: &Cluster, job: &Job, asked: &GpuRequest) -> Result<Fit> {
         let name = &cluster.name;
         if cluster.alive().count() > 1 && !self.has("shared-home") {
             let error =
@@ -83,10 +96,35 @@ impl Survey {
             let model = model_of(shape);
             !model.is_empty() && wanted.as_ref().is_some_and(|wanted| !wanted.is_model(&model))
         };
-        let fitting =
-            self.shapes.iter().filter(|it| it.gpus >= gpus && it.cpus >= cpus && !is_other(it)).count();
+        let memory = job.memory.map_or(0, |it| it.mib);
+        if memory > most(|it| it.memory_mib) && !self.shapes.is_empty() {
+            let has = most(|it| it.memory_mib);
+            return Err(Error::usage(format!(
+                "the job needs {memory}M of memory, and no node of {name} offers over {has}M"
+            ))
+            .hint("ask for less, or use a cluster of a larger `instance_type`"));
+        }
+        let fits =
+            |it: &&Shape| it.gpus >= gpus && it.cpus >= cpus && it.memory_mib >= memory && !is_other(it);
+        let (shapes, fitting) = (self.shapes.iter().filter(fits), self.shapes.iter().filter(fits).count());
         if fitting >= job.nodes as usize {
-            return Ok((gpus, self.shapes.iter().filter(is_other).map(|shape| shape.name.clone()).collect()));
+            // Slurm does not count memory here, so a job holds its share by holding that share of the CPUs.
+            let for_memory = |it: &Shape| {
+                (u64::from(it.cpus) * u64::from(memory)).div_ceil(it.memory_mib.max(1).into()) as u32
+            };
+            let held = shapes.clone().map(for_memory).min().unwrap_or(0);
+            let is_own =
+                |flag: &String| ["--cpus", "-c", "--ntasks", "-n"].iter().any(|it| flag.starts_with(it));
+            let share = shapes.map(|it| it.cpus / it.gpus.max(1) * gpus).min();
+            let share = share
+                .filter(|share| *share > gpus.min(1) && job.cpus.is_none() && !job.sbatch.iter().any(is_own));
+            let held = Some(held).filter(|held| *held > job.cpus.or(share).unwrap_or(1));
+            return Ok(Fit {
+                gpus,
+                cpus: held.or(job.cpus).or(share),
+                has_cpu_share: share.is_some() && held.is_none(),
+                excluded: self.shapes.iter().filter(is_other).map(|it| it.name.clone()).collect(),
+            });
         }
 
         let mut kinds = BTreeMap::<String, u32>::new();

@@ -1,20 +1,24 @@
 //! From `run`'s flags to a batch script.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStrExt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use super::container::{ContainerImage, launcher_words};
 use super::environment::Environment;
-use crate::model::{DeadlineTerms, Error, Result, shell};
+use super::fit::Fit;
+use super::record::Word;
+use crate::model::{DeadlineTerms, Error, Memory, Result, Span, shell};
 
 const MOST_TASKS: u64 = 100_000;
-/// In an array, this stands for the task's number.
+/// In an array or a sweep, this stands for the task's number.
 const TASK: &str = "task";
 
 /// One hyperparameter and its values.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Sweep {
     pub name: String,
     pub values: Vec<String>,
@@ -35,7 +39,7 @@ impl FromStr for Sweep {
 }
 
 /// Task numbers as Slurm takes them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Array(pub String);
 
 impl FromStr for Array {
@@ -63,10 +67,11 @@ impl FromStr for Array {
 
 /// What a job has from the cluster that it is submitted to.
 pub struct Placement<'a> {
-    /// For each node.
-    pub gpus: u32,
-    /// The nodes that have another model of GPU than was asked for.
-    pub excluded: Vec<String>,
+    pub fit: Fit,
+    /// Just these of its tasks, if any.
+    pub tasks: &'a [u32],
+    pub after: &'a [String],
+    pub has_terminal: bool,
     pub volumes: Vec<String>,
     pub environment: &'a Environment,
     /// On the master. Empty without secrets.
@@ -76,14 +81,19 @@ pub struct Placement<'a> {
     pub deadline: Option<DeadlineTerms>,
 }
 
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Job {
-    pub command: Vec<OsString>,
-    pub setup: Option<OsString>,
+    pub command: Vec<Word>,
+    pub setup: Option<Word>,
     pub image: Option<ContainerImage>,
     pub nodes: u32,
     pub cpus: Option<u32>,
     pub array: Option<Array>,
     pub sweeps: Vec<Sweep>,
+    pub name: Option<String>,
+    pub time: Option<Span>,
+    pub memory: Option<Memory>,
+    pub sbatch: Vec<String>,
 }
 
 impl Job {
@@ -103,8 +113,8 @@ impl Job {
 
     /// All that the job's name and script are made of.
     pub fn words(&self) -> impl Iterator<Item = &OsStr> {
-        let values = self.sweeps.iter().flat_map(|sweep| &sweep.values).map(OsStr::new);
-        self.command.iter().chain(&self.setup).map(OsString::as_os_str).chain(values)
+        let values = self.sweeps.iter().flat_map(|sweep| &sweep.values).chain(&self.name).chain(&self.sbatch);
+        self.command.iter().chain(&self.setup).map(|word| word.as_os_str()).chain(values.map(OsStr::new))
     }
 
     /// 1 without a sweep.
@@ -120,7 +130,7 @@ impl Job {
     /// The values of the task with this number, from 1. The last sweep changes fastest, as in the script.
     pub fn values(&self, task: u64) -> Vec<(&str, &str)> {
         let values = self.with_periods().map(|(Sweep { name, values }, period)| {
-            (name.as_str(), values[((task - 1) / period) as usize % values.len()].as_str())
+            (name.as_str(), values[(task.saturating_sub(1) / period) as usize % values.len()].as_str())
         });
         values.collect()
     }
@@ -139,25 +149,52 @@ impl Job {
         ["mpirun", "mpiexec", "srun"].contains(&first.split(' ').next().unwrap_or_default())
     }
 
-    pub fn sbatch_flags(
-        &self,
-        &Placement { gpus, ref excluded, ref deadline, .. }: &Placement,
-    ) -> Vec<String> {
-        let words: Vec<_> = self.command.iter().map(|word| word.to_string_lossy()).collect();
-        let name = words.join(" ").replace(|c: char| c.is_control() || c == '|', " ");
-        let tasks = if self.is_launcher() { gpus.max(1) } else { 1 };
-        let swept = (!self.sweeps.is_empty()).then(|| format!("1-{}", self.sweep_size()));
+    /// Such as `lr=0.1 seed=2`. Empty without a sweep.
+    pub fn label(&self, task: u64) -> String {
+        Vec::from_iter(self.values(task).iter().map(|(name, value)| format!("{name}={value}"))).join(" ")
+    }
+
+    pub fn is_array(&self) -> bool {
+        self.array.is_some() || !self.sweeps.is_empty()
+    }
+
+    fn slurm_name(&self) -> String {
+        let name = self
+            .name
+            .clone()
+            .unwrap_or_else(|| Vec::from_iter(self.command.iter().map(Word::to_text)).join(" "));
+        format!("{:.60}", name.replace(|c: char| c.is_control() || c == '|', " "))
+    }
+
+    /// As `--array` takes them.
+    fn task_list(&self, only: &[u32]) -> Option<String> {
+        if only.is_empty() {
+            let swept = (!self.sweeps.is_empty()).then(|| format!("1-{}", self.sweep_size()));
+            return self.array.clone().map(|array| array.0).or(swept);
+        }
+        let runs = only
+            .chunk_by(|one, next| one + 1 == *next)
+            .map(|run| format!("{}-{}", run[0], run[run.len() - 1]));
+        let at_once = self.array.as_ref().and_then(|Array(text)| Some(&text[text.find('%')?..]));
+        Some(Vec::from_iter(runs).join(",") + at_once.unwrap_or_default())
+    }
+
+    pub fn sbatch_flags(&self, Placement { fit, deadline, tasks: only, .. }: &Placement) -> Vec<String> {
+        let Fit { gpus, cpus, excluded, .. } = fit;
+        let tasks = if self.is_launcher() { 1.max(*gpus) } else { 1 };
         let flags = [
-            Some(format!("--job-name={name:.60}")),
+            Some(format!("--job-name={}", self.slurm_name())),
             Some(format!("--nodes={}", self.nodes)),
             Some(format!("--ntasks-per-node={tasks}")),
-            (gpus > 0).then(|| format!("--gres=gpu:{gpus}")),
+            (*gpus > 0).then(|| format!("--gres=gpu:{gpus}")),
             (!excluded.is_empty()).then(|| format!("--exclude={}", excluded.join(","))),
-            self.cpus.map(|cpus| format!("--cpus-per-task={}", cpus.div_ceil(tasks))),
+            cpus.map(|cpus| format!("--cpus-per-task={}", cpus.div_ceil(tasks))),
+            self.memory.map(|memory| format!("--mem={memory}")),
+            self.time.map(|time| format!("--time={}", time.0.as_secs().div_ceil(60))),
             deadline.as_ref().map(|terms| format!("--comment={}", terms.to_comment())),
-            self.array.clone().map(|array| array.0).or(swept).map(|tasks| format!("--array={tasks}")),
+            self.task_list(only).map(|tasks| format!("--array={tasks}")),
         ];
-        flags.into_iter().flatten().collect()
+        flags.into_iter().flatten().chain(self.sbatch.iter().cloned()).collect()
     }
 
     pub fn script(&self, placement: &Placement) -> String {
@@ -171,13 +208,14 @@ impl Job {
             lines.push(format!("variables+=(\"{}=${{values[-1]}}\") label=${{variables[*]}}", sweep.name));
             names.push(&sweep.name);
         }
-        if self.array.is_some() {
+        let is_taken = names.contains(&TASK) || placement.environment.pairs().any(|(name, _)| name.0 == TASK);
+        if self.array.is_some() || (self.is_array() && !is_taken) {
             let number = "$SLURM_ARRAY_TASK_ID";
-            lines.push(format!("values=(\"{number}\") variables=(\"{TASK}={number}\")"));
+            lines.push(format!("values+=(\"{number}\") variables+=(\"{TASK}={number}\")"));
             names.push(TASK);
         }
         lines.push(format!("make_command() {{ command=({}); }}", self.command_words(&names)));
-        lines.push(format!("is_launcher={}", self.is_launcher()));
+        lines.push(format!("is_launcher={} has_terminal={}", self.is_launcher(), placement.has_terminal));
         lines.extend(self.settings(placement));
         lines.join("\n") + "\n" + include_str!("scripts/job.sh")
     }
@@ -223,7 +261,8 @@ impl Job {
             ("secrets_file", shell::quote(secrets_file)),
             ("masked", list(masked.map(|(name, _)| &name.0))),
             ("mask", shell::quote(include_str!("scripts/mask.pl"))),
-            ("setup", shell::quote(self.setup.as_deref().unwrap_or_default())),
+            ("job_name", shell::quote(self.name.as_ref().map(|_| self.slurm_name()).unwrap_or_default())),
+            ("setup", shell::quote(self.setup.clone().unwrap_or_default().0)),
             ("set_up_job", shell::quote(include_str!("scripts/set-up-job.sh"))),
             ("submission", shell::quote(id)),
             ("image", shell::quote(self.image.as_ref().map(ContainerImage::file).unwrap_or_default())),

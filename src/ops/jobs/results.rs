@@ -1,96 +1,116 @@
-//! `run --get`: paths of the project that come back when the job has ended.
+//! `results`: each task's values, state and cost, beside the numbers in its file.
 
-use std::ffi::{OsStr, OsString};
-use std::path::{Component, Path, PathBuf};
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::path::Path;
 
-use indicatif::HumanBytes;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use crate::model::{Error, ErrorContext, Kind, Result, error, text};
-use crate::ops::files;
-use crate::ports::{Context, Remote};
+use super::details::{add_costs, priced_ledger};
+use super::series::{Series, parse_id};
+use crate::engine::ClusterAccess;
+use crate::model::{Error, ErrorContext, JobTask, Metrics, Result, ResultRow, labels, sort_results};
+use crate::ops::files::BUFFER;
+use crate::ops::{Env, history};
+use crate::ports::Remote;
 
-pub struct Results {
-    project: PathBuf,
-    /// Within the project, here and on the master.
-    paths: Vec<PathBuf>,
-}
-
-impl Results {
-    /// Refuses now all that could not be fetched once the job has been paid for.
-    pub fn new(project: &Path, wanted: &[PathBuf]) -> Result<Self> {
-        let project = project.canonicalize().context(format!("cannot find {}", project.display()))?;
-        let paths = wanted.iter().map(|path| within(&project, path)).collect::<Result<_>>()?;
-        Ok(Self { project, paths })
-    }
-
-    /// Each is tried, whatever becomes of the others. `folder` is the project on the master.
-    pub async fn fetch(&self, cx: &Context, master: &Remote, folder: &OsStr) -> Result<()> {
-        let mut outcomes = Vec::new();
-        for path in &self.paths {
-            let (source, target) = self.ends(folder, path);
-            let fetched = files::fetch(cx, master, &[source], &target).await.map(|stats| {
-                let (files, size) = (text::count(stats.files, "file"), HumanBytes(stats.bytes));
-                cx.events
-                    .status(format!("Fetched {files} ({size}) to {}.", self.project.join(path).display()));
-            });
-            outcomes.push(fetched.map_err(|error| match error.kind {
-                Kind::Interrupted => error,
-                _ => Error {
-                    message: format!("cannot fetch {}: {}", path.display(), error.message),
-                    hints: Vec::new(),
-                    ..error
-                },
-            }));
-            if outcomes.iter().any(|it| it.as_ref().is_err_and(|error| error.kind == Kind::Interrupted)) {
-                return Err(Error::interrupted());
-            }
-        }
-        error::all(outcomes).map(drop)
-    }
-
-    /// The same, for the user to run.
-    pub fn commands(&self, cluster: &str, folder: &OsStr) -> impl Iterator<Item = String> {
-        self.paths.iter().filter_map(move |path| {
-            let (source, target) = self.ends(folder, path);
-            let source = source.to_string_lossy();
-            shlex::try_join([
-                "gcluster",
-                "get",
-                cluster,
-                source.trim_start_matches("./"),
-                &target.to_string_lossy(),
-            ])
-            .ok()
-        })
-    }
-
-    /// The target ends in a slash, and so is a folder.
-    fn ends(&self, folder: &OsStr, path: &Path) -> (OsString, PathBuf) {
-        let source = Path::new(folder).join(if path.file_name().is_some() { path } else { Path::new(".") });
-        (source.into_os_string(), self.project.join(path.parent().unwrap_or(path)).join(""))
-    }
-}
-
-fn within(project: &Path, path: &Path) -> Result<PathBuf> {
-    let outside = || {
-        Error::usage(format!("--get {} is outside the project, {}", path.display(), project.display()))
-            .hint("name a path inside it, such as `out`; `gcluster get` fetches any other")
+pub async fn results(
+    env: &Env,
+    name: Option<&str>,
+    id: &str,
+    from: Option<&str>,
+    sort: Option<&str>,
+) -> Result<Vec<ResultRow>> {
+    parse_id(id)?;
+    let found = env.find_for_login(name).await?;
+    let read = async |access: &ClusterAccess| {
+        let node = access.cluster.node("master")?;
+        let master = access.remote(node, node.label(labels::USER)).await?;
+        let files = async {
+            let series = Series::read(&master, id).await?;
+            let rows = read_rows(&master, &series, from).await?;
+            Ok::<_, Error>((series, rows))
+        };
+        let ((mut series, mut rows), prices) =
+            tokio::try_join!(files, async { Ok(priced_ledger(env, &found, Some(&master)).await) })?;
+        add_costs(&mut series.accounting, &found, &prices);
+        rows.iter_mut().zip(series.latest()).for_each(|(row, task)| row.cost = task.cost());
+        Ok(rows)
     };
-    let mut inner = PathBuf::new();
-    for part in path.strip_prefix(project).unwrap_or(path).components() {
-        match part {
-            Component::Normal(name) if name != "~" => inner.push(name),
-            Component::CurDir => {}
-            Component::ParentDir if inner.pop() => {}
-            _ => return Err(outside()),
+    let mut rows = history::with_master(env, &found, read).await?;
+    match sort.map_or(Ok(()), |key| sort_results(&mut rows, key)) {
+        // The column may be yet to come.
+        Err(error) if from.is_some() && rows.iter().all(|row| row.metrics.is_empty()) => {
+            env.events.warn(error.message)
         }
+        sorted => sorted?,
     }
-    if inner.ancestors().any(|part| project.join(part).is_symlink()) {
-        return Err(outside().detail("it is, or is under, a symbolic link"));
+    Ok(rows)
+}
+
+async fn read_rows(master: &Remote, series: &Series, from: Option<&str>) -> Result<Vec<ResultRow>> {
+    let tasks = series.latest();
+    let row = |task: &&JobTask| {
+        Ok(ResultRow {
+            id: task.id(),
+            task: task.number,
+            values: series
+                .values(task)
+                .into_iter()
+                .map(|(name, value)| (name.to_owned(), value.into()))
+                .collect(),
+            state: task.latest().state.clone(),
+            exit_code: task.latest().exit_code,
+            file: from.map(|pattern| series.fill(pattern, Some(task))).transpose()?,
+            ..ResultRow::default()
+        })
+    };
+    let mut rows = tasks.iter().map(row).collect::<Result<Vec<_>>>()?;
+    let files = Vec::from_iter(rows.iter().flat_map(|row| row.file.clone()));
+    let Some(first) = files.first() else { return Ok(rows) };
+    if BTreeSet::from_iter(&files).len() < files.len() {
+        master
+            .events
+            .warn("some tasks have one file between them; put {task}, or each swept {NAME}, in --from");
     }
-    if inner.parent().is_some_and(|folder| folder.to_string_lossy().contains(['*', '?', '['])) {
-        return Err(Error::usage(format!("--get {} has a pattern in a folder's name", path.display()))
-            .hint("only the last part may be one; name the folder above instead"));
-    }
-    Ok(inner)
+    let folder = if Path::new(first).is_absolute() { "/".into() } else { series.require_folder()? };
+    let input = Vec::from_iter(files.iter().flat_map(|file| file.bytes().chain([0])));
+    let arguments = [&folder, OsStr::new(include_str!("scripts/read-metrics.pl"))];
+    let (stream, replies) = tokio::io::duplex(BUFFER);
+    let script = r#"cd -- "$1" 2>/dev/null || refuse "the master has no folder ${1#./} any more"; PERL_BADLANG=0 exec /usr/bin/perl -e "$2""#;
+    let submitted =
+        series.accounting.tasks_of((series.jobs[0], None)).map(JobTask::submitted).min().unwrap_or_default();
+    let take = async {
+        const WHAT: &str = "cannot read the tasks' files";
+        let mut replies = BufReader::new(replies);
+        for ((row, task), file) in rows.iter_mut().zip(&tasks).zip(&files) {
+            let (mut line, mut content) = (String::new(), Vec::new());
+            replies.read_line(&mut line).await.context(WHAT)?;
+            let mut words = line.trim_end().splitn(3, ' ');
+            let mut number = || words.next().unwrap_or_default().parse::<u32>().context(WHAT);
+            let (size, written) = (number()?, i64::from(number()?));
+            (&mut replies).take(size.into()).read_to_end(&mut content).await.context(WHAT)?;
+            let Metrics { values, mut problem } = match words.next() {
+                Some("is missing") if task.attempts.iter().all(|it| it.started.is_none()) => continue,
+                Some(problem) => Metrics::lacking(problem),
+                None => Metrics::parse(&content, row.exit_code == Some(0)),
+            };
+            if !values.is_empty() {
+                const CLOCK_SLACK: i64 = 5;
+                row.is_stale = written < submitted;
+                let is_later = row.exit_code == Some(0)
+                    && task.latest().ended.is_some_and(|end| written > end + CLOCK_SLACK);
+                let doubt = if row.is_stale {
+                    Some("is older than this job")
+                } else {
+                    is_later.then_some("was written after this task had ended")
+                };
+                problem = doubt.map(String::from).or(problem);
+            }
+            (row.metrics, row.problem) = (values, problem.map(|problem| format!("{file} {problem}")));
+        }
+        Ok(())
+    };
+    let (sent, taken) = tokio::join!(master.pipe(script, &arguments, &input[..], stream), take);
+    sent.and(taken).map(|()| rows)
 }

@@ -42,7 +42,7 @@ impl Attempt<'_> {
             )*};
         }
         follow!(plugins, ssh_from, ports, boot_timeout, min_nodes, max_nodes, heal_binary, heal_checksum);
-        follow!(notify, env, env_file, secrets);
+        follow!(notify, env, env_file, secrets, snapshot);
         let proxy = ["proxy_jump", "proxy_command"];
         if proxy.iter().any(|key| self.is_given(key)) || proxy.into_iter().all(follows) {
             template.copy_proxy(&wanted.template);

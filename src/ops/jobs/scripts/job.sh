@@ -1,16 +1,17 @@
 # shellcheck shell=bash disable=SC2154 # `run` puts the variables that are not set here above
-# The batch script of every job that `run` submits.
+# The batch script of every job that `run` submits, and the first step of an interactive one.
 log=$HOME/.gcluster/logs/${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}.log
 rm -f "${log%.log}.over127"
 mapfile -t nodes < <(scontrol show hostnames)
-[[ ! $label ]] || scontrol update "JobId=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" "JobName=${label//[^[:alnum:] =.+_-]/_}"
+[[ ! $label ]] || scontrol update "JobId=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" "JobName=${job_name:+$job_name }${label//[^[:alnum:] =.+_-]/_}"
 ((${SLURM_RESTART_COUNT:-0} == 0)) || echo "gcluster: the job was requeued, and starts again on ${nodes[*]}"
 
 # The command decides what a notice means for it, and this script must outlast that.
 trap : TERM
+! $has_terminal || trap : INT
 
 # NFS would otherwise keep the log on this node for half a minute, or lose it with the node.
-while sleep 1; do sync --data "$log"; done &>/dev/null &
+$has_terminal || while sleep 1; do sync --data "$log"; done &>/dev/null &
 
 gpus=${SLURM_GPUS_ON_NODE:-$(tr , '\n' <<<"${CUDA_VISIBLE_DEVICES-}" | grep -c '^[0-9]')}
 # Slurm exports this node's name, which the other nodes would take for their own.
@@ -57,7 +58,7 @@ use_container() {
 
 container=() srun=$(command -v srun) status=0
 [[ ! $secrets_file ]] || fetch_secrets
-if ((${#masked[@]})); then
+if ((${#masked[@]})) && ! $has_terminal; then
     exec > >(PERL_BADLANG=0 with_environment /usr/bin/perl -e "$mask" "${masked[@]}") 2>&1
     masker=$!
 fi
@@ -72,18 +73,22 @@ if [[ $setup ]]; then
 fi
 if ((status)); then
     :
-elif ((NNODES == 1)) || $is_launcher; then
+elif ((NNODES == 1)) || $is_launcher || $has_terminal; then
     with_environment /usr/bin/env NODE_RANK=0 "${variables[@]}" "${command[@]}"
     status=$?
 else
+    # srun gives the highest status, which must not be that of a node that it ended because another had failed.
     # shellcheck disable=SC2016 # expanded on each node
-    on_node='export NODE_RANK=$SLURM_NODEID PET_NODE_RANK=$SLURM_NODEID RANK=$SLURM_NODEID WORLD_SIZE=$NNODES LOCAL_RANK=0; exec /usr/bin/env "$@"'
+    on_node='export NODE_RANK=$SLURM_NODEID PET_NODE_RANK=$SLURM_NODEID RANK=$SLURM_NODEID WORLD_SIZE=$NNODES LOCAL_RANK=0
+        trap gcluster_ended=1 TERM
+        /usr/bin/env "$@"
+        exit $(($? == 143 || ($? && gcluster_ended) ? 1 : $?))'
     with_environment "${on_each_node[@]}" /bin/bash -c "$on_node" gcluster "${variables[@]}" "${command[@]}"
     status=$?
 fi
 
 # The other ranks can notice a lost node, and fail, before Slurm does.
-((status == 0)) || for node in "${nodes[@]:1}"; do
+((status == 0)) || $has_terminal || for node in "${nodes[@]:1}"; do
     timeout 5 bash -c ": </dev/tcp/$node/$(ssh -G "$node" 2>/dev/null </dev/null | sed -n 's/^port //p')" 2>/dev/null && continue
     echo "gcluster: $node is lost, so the job is requeued"
     scontrol requeue "$SLURM_JOB_ID" && sleep 60
