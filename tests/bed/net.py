@@ -40,7 +40,9 @@ def relay(near: int, far: int, delay: float) -> None:
         for fd in select.select([near, far], [], [], timeout)[0]:
             queue.append((time.monotonic() + delay, near if fd == far else far, os.read(fd, 65536)))
         while queue and queue[0][0] <= time.monotonic():
-            os.write(*queue.popleft()[1:])
+            # The other end may not be up yet.
+            with contextlib.suppress(OSError):
+                os.write(*queue.popleft()[1:])
 
 
 class Network:

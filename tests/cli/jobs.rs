@@ -67,6 +67,9 @@ fn jobs_are_run_followed_swept_and_cancelled() {
     let lines: Vec<&str> =
         sorted_lines(&run.stdout).iter().map(|line| line.split_once('_').unwrap().1).collect();
     assert_eq!(lines, ["1: 0.1 1", "2: 0.1 2", "3: $(x) 1", "4: $(x) 2"]);
+    eventually("no job has left a process", || {
+        bed.on(&bed.id_of("node001"), "pgrep slurm_script || true").is_empty()
+    });
     bed.fails("run --array 1-3 -- test {task} != 2", 1, &["1 of the 3 tasks", "_2 failed"]);
     for (line, complaint) in [
         ("--nodes 3", "needs 3 nodes with 1 GPU"),

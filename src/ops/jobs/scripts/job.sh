@@ -11,7 +11,8 @@ trap : TERM
 ! $has_terminal || trap : INT
 
 # NFS would otherwise keep the log on this node for half a minute, or lose it with the node.
-$has_terminal || while sleep 1; do sync --data "$log"; done &>/dev/null &
+# Without cgroups, Slurm does not end what a script leaves behind.
+$has_terminal || while sleep 1 && kill -0 $$; do sync --data "$log"; done &>/dev/null &
 
 gpus=${SLURM_GPUS_ON_NODE:-$(tr , '\n' <<<"${CUDA_VISIBLE_DEVICES-}" | grep -c '^[0-9]')}
 # Slurm exports this node's name, which the other nodes would take for their own.

@@ -36,6 +36,6 @@ awk -F"$us" -v OFS="$us" -v jobs="$jobs" '
     { print "attempt", $1, $2, $3, $4, $5, $6, $7, $8 }' - /dev/fd/3 <<<"$history"
 wait "$queue"
 
-[[ $history == *@(REQUEUED|NODE_FAIL)* ]] || exit 0
+grep -qE "$us(REQUEUED|NODE_FAIL)$us" <<<"$history" || exit 0
 sacctmgr --noheader --parsable2 show event Event=Node Start=1970-01-02 Format=NodeName,TimeStart,Reason |
     sed -nE "s/^([^|]*)\|([^|]*)\|gcluster: /closed$us\1$us\2$us/p" || true
