@@ -63,6 +63,7 @@ const fn cloud(name: &'static str, title: &'static str) -> Capabilities {
         has_machines: true,
         has_existing_hosts: false,
         shares_home: false,
+        enforces_max_price: true,
         listings_lag: true,
         poll_interval: Duration::from_secs(1),
     }

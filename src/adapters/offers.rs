@@ -85,3 +85,14 @@ impl CreatedResources {
         self.change(|made| made.clone())
     }
 }
+
+/// Of the image with this alias.
+pub fn glibc_minor(name: &str) -> Option<u32> {
+    match name {
+        "deep-learning" | "ubuntu-24.04" => Some(39),
+        "debian-12" => Some(36),
+        "ubuntu-22.04" => Some(35),
+        "al2023" => Some(34),
+        _ => None,
+    }
+}

@@ -24,6 +24,8 @@ pub struct Quote {
     pub zone: String,
     pub changes: Vec<PriceChange>,
     pub on_demand: Option<f64>,
+    /// The share of spot instances that ended by preemption, if the provider says.
+    pub preemption_rate: Option<f64>,
 }
 
 pub fn latest(changes: &[PriceChange]) -> Option<f64> {

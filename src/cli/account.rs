@@ -69,7 +69,7 @@ pub async fn show_console(globals: &Globals, instance: &str) -> Result<()> {
         return ui::json(&json!({ "id": instance, "output": output }));
     }
     if output.trim().is_empty() {
-        ui::status("EC2 has no output of it yet; that can take some minutes.");
+        ui::status("There is no output of it yet; that can take some minutes.");
         return Ok(());
     }
     ui::result(text::printable(output.replace("\r\n", "\n").trim_end()))
@@ -117,7 +117,7 @@ pub async fn remove_key(globals: &Globals, RemoveKeyArgs { name, confirm }: Remo
 pub struct PolicyArgs {
     /// Default: the config's default template
     template: Option<String>,
-    /// Print the policy of a node's role instead, for an `instance_profile` of your own
+    /// Print the policy of a node's role instead, for an `instance_profile` or a `service_account` of your own
     #[arg(long, value_parser = ["master", "worker"])]
     role: Option<String>,
     /// Print a second policy instead, which the commands for images, key pairs and consoles also need

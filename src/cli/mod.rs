@@ -209,7 +209,7 @@ enum Command {
     Doctor(doctor::Args),
     /// Check in your own account that all of a small cluster works, for cents
     Selftest(doctor::SelftestArgs),
-    /// Print the least IAM policy that a template needs
+    /// Print the least IAM policy, or custom role, that a template needs
     IamPolicy(account::PolicyArgs),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },

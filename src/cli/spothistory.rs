@@ -23,6 +23,9 @@ pub struct Args {
     /// Every type with this GPU: L4, or L4:4 for four to a node
     #[arg(long, value_name = "MODEL")]
     gpus: Option<Gpus>,
+    /// Compare the clouds that you have credentials for, by the price of a GPU
+    #[arg(long, requires = "gpus", conflicts_with_all = ["types", "zone", "plot", "plot_here"])]
+    all_clouds: bool,
     /// How many days back to look
     #[arg(short, long, default_value_t = 30, value_parser = clap::value_parser!(i64).range(1..=MOST_DAYS))]
     days: i64,
@@ -72,7 +75,10 @@ pub async fn run(globals: &Globals, mut args: Args) -> Result<()> {
     }
     let needs_template = args.types.is_empty() && args.gpus.is_none();
     let env = Env { regions, ..if needs_template { globals.env()? } else { globals.lenient_env() } };
-    let rows = spot::history(&env, args.types, args.gpus, args.zone.as_ref(), window.clone()).await?;
+    let rows = match args.gpus {
+        Some(gpus) if args.all_clouds => spot::compare_clouds(&env, gpus, window.clone()).await?,
+        gpus => spot::history(&env, args.types, gpus, args.zone.as_ref(), window.clone()).await?,
+    };
     let panels = panels(&rows);
     if let Some(path) = &svg {
         std::fs::write(path, chart::svg(&panels)?).context(format!("cannot write {}", path.display()))?;
@@ -81,7 +87,7 @@ pub async fn run(globals: &Globals, mut args: Args) -> Result<()> {
     if globals.json {
         return ui::json(&rows.iter().map(to_json).collect());
     }
-    print_table(&rows, &window)?;
+    print_table(&rows, &window, args.all_clouds)?;
     let mut charts = panels.iter().filter(|_| plot_here).map(chart::terminal);
     charts.try_for_each(|chart| ui::result(format!("\n{}", chart.trim_end())))
 }
@@ -111,6 +117,7 @@ fn to_json(row: &Row) -> serde_json::Value {
     let rounded = |value: f64| (value * 1e6).round() / 1e6;
     json!({
         "instance_type": row.quote.instance_type,
+        "provider": row.provider,
         "region": row.region,
         "zone": row.quote.zone,
         "current": row.series.current(),
@@ -121,10 +128,12 @@ fn to_json(row: &Row) -> serde_json::Value {
         "per_gpu": row.per_gpu().map(rounded),
         "on_demand": row.quote.on_demand,
         "saving": row.saving().map(rounded),
+        "preemption_rate": row.quote.preemption_rate.map(rounded),
     })
 }
 
-fn print_table(rows: &[Row], window: &Range<i64>) -> Result<()> {
+fn print_table(rows: &[Row], window: &Range<i64>, has_clouds: bool) -> Result<()> {
+    let has_rates = rows.iter().any(|row| row.quote.preemption_rate.is_some());
     let price = |price: f64| format!("{price:.4}");
     let cells = rows.iter().map(|row @ Row { quote, series, .. }| {
         let part = quote.is_fractional.then(|| format!("part of {}", quote.gpus.model));
@@ -133,10 +142,30 @@ fn print_table(rows: &[Row], window: &Range<i64>) -> Result<()> {
             [series.current(), series.min(), series.max(), row.average].map(price);
         let (per_gpu, trend) = (ui::or_dash(row.per_gpu().map(price)), chart::sparkline(series));
         let saving = row.saving().map_or("unknown".to_owned(), |saving| format!("{:.0}%", saving * 100.0));
-        ui::row![quote.instance_type, gpus, quote.zone, current, min, max, average, per_gpu, saving, trend]
+        let rate = ui::or_dash(quote.preemption_rate.map(|rate| format!("{:.0}%", rate * 100.0)));
+        let cells = ui::row![
+            quote.instance_type,
+            gpus,
+            quote.zone,
+            current,
+            min,
+            max,
+            average,
+            per_gpu,
+            saving,
+            trend
+        ];
+        has_clouds
+            .then(|| row.provider.to_owned())
+            .into_iter()
+            .chain(cells)
+            .chain(has_rates.then_some(rate))
+            .collect()
     });
     let header = ["TYPE", "GPUS", "ZONE", "CURRENT", "MIN", "MAX", "AVERAGE", "PER GPU", "SAVING", "TREND"];
-    ui::result(ui::table(&header, cells))?;
+    let header =
+        has_clouds.then_some("CLOUD").into_iter().chain(header).chain(has_rates.then_some("PREEMPTED"));
+    ui::result(ui::table(&Vec::from_iter(header), cells))?;
     let days = text::count(((window.end - window.start + DAY / 2) / DAY).max(1), "day");
     let caveat = "A low price is no promise of capacity.";
     ui::status(format!("Dollars an hour over {days}; the average is weighted by time. {caveat}"));

@@ -24,6 +24,8 @@ pub struct Capabilities {
     pub has_existing_hosts: bool,
     /// The provider itself gives all nodes the same home folder and volumes, and so needs them at launch.
     pub shares_home: bool,
+    /// The provider itself ends a spot node whose price rises above `max_price`.
+    pub enforces_max_price: bool,
     /// A node that was just launched can be missing from a listing.
     pub listings_lag: bool,
     /// How often a cluster may be polled while its nodes change state.

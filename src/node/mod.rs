@@ -179,9 +179,10 @@ pub fn script_for(request: &Request) -> Result<Script> {
         Request::ReadHealerStamp => {
             quick(&format!("echo \"@gcluster stamp=$(cat {}.stamp 2>/dev/null)\"", paths::HEALER))
         }
-        Request::StartHealer(record) => quick(include_str!("scripts/start-healer.sh"))
+        Request::StartHealer(record) => slow(include_str!("scripts/start-healer.sh"))
             .with("CLUSTER", &record.name)
-            .with("REGION", &record.location.region),
+            .with("REGION", &record.location.region)
+            .with("PROJECT", record.location.project.as_deref().unwrap_or_default()),
         Request::Scrub(secrets) => slow(include_str!("scripts/scrub.sh")).with("SECRETS", secrets.join("\n")),
         Request::FindFullDisk => brief(include_str!("scripts/find-full-disk.sh")),
         Request::ReadActivity => brief(include_str!("scripts/read-activity.sh")),

@@ -28,9 +28,16 @@ pub fn shell_lines(data: &UserData) -> Result<String> {
 }
 
 /// Google's startup script, which runs at each boot once sshd is up. `instance` tells the node from its image's.
-pub fn startup_script(data: &UserData, instance: &str, network: IpNet) -> Result<String> {
+pub fn startup_script(
+    data: &UserData,
+    instance: &str,
+    network: IpNet,
+    deletes_itself: bool,
+) -> Result<String> {
     let (lines, announce) = (shell_lines(data)?, compact(include_str!("scripts/announce.sh")));
-    Ok(format!("#!/bin/bash\nexport INSTANCE_ID={instance}\n{lines}\nset -- {network}\n{announce}"))
+    let deletion =
+        if deletes_itself { compact(include_str!("scripts/delete-on-power-off.sh")) } else { String::new() };
+    Ok(format!("#!/bin/bash\nexport INSTANCE_ID={instance}\n{deletion}{lines}\nset -- {network}\n{announce}"))
 }
 
 /// Beside that script, for an image that also has cloud-init. The guest agent must not replace the host key

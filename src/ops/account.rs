@@ -25,13 +25,20 @@ pub async fn list(env: &Env, listing: Listing, region: Option<&Region>) -> Resul
 }
 
 pub async fn console(env: &Env, instance: &str) -> Result<String> {
-    open(env, None).await?.console(instance).await
+    let providers = &env.config.providers;
+    let owner = providers.backends.iter().find(|it| it.capabilities().is_billed && it.is_node_id(instance));
+    let Some(owner) = owner.filter(|_| env.regions.len() < 2 && env.provider.is_none()) else {
+        return open(env, None).await?.console(instance).await;
+    };
+    let region = env.regions.first().filter(|region| owner.has_region(region));
+    owner.console(&owner.locate(&providers.settings, region), instance, &env.events).await
 }
 
 pub fn policy(env: &Env, template: Option<&str>, for_selftest: bool, kind: &PolicyKind) -> Result<Value> {
     let providers = &env.config.providers;
     let (name, template) = if for_selftest {
-        let provider = providers.names().next().map(|name| ProviderName(name.into()));
+        let flagged = providers.of_project_flag().map(|it| it.capabilities().name);
+        let provider = flagged.or(providers.names().next()).map(|name| ProviderName(name.into()));
         ("selftest".to_owned(), selftest::template(env, &Selftest { provider, ..Default::default() })?)
     } else {
         env.template(template).map(|(name, template, _)| (name, template))?

@@ -13,6 +13,7 @@ use crate::ports::PriceQuery;
 
 pub struct Row {
     pub quote: Quote,
+    pub provider: &'static str,
     pub region: String,
     pub series: Series,
     pub average: f64,
@@ -76,6 +77,37 @@ pub async fn history(
     Ok(rows)
 }
 
+/// Of each cloud that answers, in the flags' regions or else in its own. The cheapest for a GPU come first.
+pub async fn compare_clouds(env: &Env, gpus: Gpus, window: Range<i64>) -> Result<Vec<Row>> {
+    let (providers, query) = (&env.config.providers, PriceQuery::Types(Vec::new(), Some(gpus)));
+    let mut locations = Vec::new();
+    for backend in providers.backends.iter().filter(|it| it.capabilities().is_billed) {
+        let own = Vec::from_iter(env.regions.iter().filter(|region| backend.has_region(region)).map(Some));
+        let regions = if own.is_empty() { vec![None] } else { own };
+        locations.extend(regions.into_iter().map(|region| backend.locate(&providers.settings, region)));
+    }
+    let outcomes = join_all(locations.iter().map(|it| fetch(env, it, &query, None, window.clone()))).await;
+    let (mut rows, mut failures) = (Vec::new(), Vec::new());
+    for (location, outcome) in locations.iter().zip(outcomes) {
+        match outcome.map(|found| Vec::from_iter(found.into_iter().filter(|row| row.per_gpu().is_some()))) {
+            Ok(found) if !found.is_empty() => rows.extend(found),
+            outcome => {
+                let error = outcome.err().unwrap_or(Error::failed("it has no spot price for such a GPU"));
+                failures
+                    .push(Error { message: format!("{location} is left out: {}", error.message), ..error });
+            }
+        }
+    }
+    if rows.is_empty() {
+        return Err(failures
+            .into_iter()
+            .fold(Error::failed("no cloud has a spot price for that"), Error::and));
+    }
+    failures.iter().for_each(|failure| env.events.warn(&failure.message));
+    rows.sort_by(|a, b| a.per_gpu().unwrap_or_default().total_cmp(&b.per_gpu().unwrap_or_default()));
+    Ok(rows)
+}
+
 fn pools_of(template: &Template) -> Result<PriceQuery> {
     let pools = template.pools().into_iter().filter(|pool| !pool.is_master() || template.size == 1);
     let specs = Vec::from_iter(pools.map(|pool| pool.spec).filter(|it| !it.is_automatic()));
@@ -96,11 +128,11 @@ async fn fetch(
     let provider = env.open(location).await?;
     let Some(pricing) = provider.pricing() else { return Ok(Vec::new()) };
     let quotes = pricing.spot_history(query, zone, window.clone()).await?;
-    let region = provider.location().region.clone();
+    let (name, region) = (location.provider.name, provider.location().region.clone());
     let summarise = move || {
         let rows = quotes.into_par_iter().filter_map(|mut quote| {
             let series = Series::new(std::mem::take(&mut quote.changes), window.clone())?;
-            Some(Row { quote, region: region.clone(), average: series.average(), series })
+            Some(Row { quote, provider: name, region: region.clone(), average: series.average(), series })
         });
         rows.collect()
     };

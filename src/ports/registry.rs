@@ -66,9 +66,14 @@ pub trait Backend: Send + Sync {
         Err(Error::usage("this command is about an EC2 account").hint(format!("remove {flags}")))
     }
 
+    /// What a node has written to its console.
+    async fn console(&self, location: &Location, id: &str, events: &Events) -> Result<String> {
+        self.account(location, events).await?.console(id).await
+    }
+
     /// The least access policy for the template with this name.
     fn policy(&self, name: &str, _template: &Template, _kind: &PolicyKind, _: &Events) -> Result<Value> {
-        Err(Error::usage(format!("the template {name} does not use EC2, so it needs no policy")))
+        Err(Error::usage(format!("the template {name} uses no cloud, so it needs no policy")))
     }
 }
 

@@ -67,6 +67,14 @@ class Control:
             raise ValueError(f"LimitExceeded: Cannot exceed quota for PolicySize: {iam.LARGEST_MANAGED}; it is {size}")
         self.policy({"Statement": [statement for it in documents for statement in it["Statement"]]})
 
+    def grant(self, roles: list[Json], account: str = "", condition: str = "True") -> None:
+        """From now on, the user of Google Cloud, or a new service account with this address, has just these custom roles."""
+        permissions = {permission for role in roles for permission in role["includedPermissions"]}
+        if account:
+            self.world.project.iam.custom[account] = permissions, condition
+        else:
+            self.world.project.iam.user_may = permissions
+
     def unknown_words(self, document: Json) -> list[str]:
         return iam.unknown_words(document)
 

@@ -39,6 +39,8 @@ KNOWN: dict[str, dict[str, Any]] = {
     "slow-shutdown": {"seconds": 3.0},
     # A volume stays attached to its terminated instance.
     "stuck-volumes": {},
+    # On Google Cloud, spot GPUs cost this many times their usual price.
+    "spot-rise": {"factor": 2.0},
     # Google's alone: an organisation forces OS Login; a launch is done but has failed, or takes its time;
     # the guest attributes name a host key that is not the node's; the startup script runs this long after sshd;
     # the guest agent replaces cloud-init's host key this long after sshd, if it may; a quota has this limit.
@@ -90,7 +92,11 @@ class Fault:
 
 
 def is_write(action: str) -> bool:
-    return not action.rpartition(".")[2].lower().startswith(("describe", "get", "list", "aggregatedlist", "wait"))
+    return (
+        not action.rpartition(".")[2]
+        .lower()
+        .startswith(("describe", "get", "list", "aggregatedlist", "wait", "capacityhistory"))
+    )
 
 
 def make(name: str, **options: Any) -> Fault:

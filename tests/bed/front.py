@@ -23,6 +23,7 @@ import metadata
 import services
 from faults import Fault, is_write
 from gce import api, discovery
+from gce.iam import USER_TOKEN
 from net import ROUTER
 from sandbox import hurry
 from world import Json, World
@@ -57,10 +58,14 @@ class Handler(BaseHTTPRequestHandler):
     def serve_other(self) -> bool:
         """Answers, if the request is for the metadata service, S3 or Google."""
         url, signer = urlsplit(self.path), self.signer()
-        if url.path.startswith(("/compute/", "/v1/services/", "/token")):
+        if url.path.startswith((*discovery.APIS, "/token")):
             self.serve_google(url.path, dict(parse_qsl(url.query)))
             return True
-        if url.path.startswith("/computeMetadata/"):
+        if url.path.startswith("/computeMetadata/") and self.command == "GET":
+            with self.world.lock:
+                page = self.world.project.describe(self.client_address[0], url.path, self.headers)
+            status, body, headers = 404 if page is None else 200, (page or "").encode(), []
+        elif url.path.startswith("/computeMetadata/"):
             value = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
             with self.world.lock:
                 status = self.world.project.publish(self.client_address[0], url.path, self.headers, value)
@@ -84,7 +89,7 @@ class Handler(BaseHTTPRequestHandler):
         if len(text) < length:
             raise ConnectionError("the client died in mid-request")
         if path == "/token":
-            grant = {"access_token": api.TOKEN, "token_type": "Bearer", "expires_in": 3600}
+            grant = {"access_token": USER_TOKEN, "token_type": "Bearer", "expires_in": 3600}
             status, reply = (400, {"error": "invalid_grant"}) if b"revoked" in text else (200, grant)
             self.send_head(status, len(text := json.dumps(reply).encode()))
             self.wfile.write(text)
@@ -97,12 +102,9 @@ class Handler(BaseHTTPRequestHandler):
         while given.get("operation") in self.world.project.pending and time.time() < deadline:
             time.sleep(0.02)
 
-        def answer() -> services.Reply:
-            if self.headers.get("Authorization") != f"Bearer {api.TOKEN}":
-                return api.refusal(401, "authError", "Invalid Credentials")
-            return api.answer(self.world.project, action, given, body)
-
-        self.exchange({"action": action, "key": "google", "service": "google", "request": given | {"body": body}}, answer)
+        token = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        call = {"action": action, "key": "google", "service": "google", "request": given | {"body": body}, "token": token}
+        self.exchange(call, lambda: api.answer(self.world.project, token, action, given, body))
 
     def s3(self, key: str, path: str, query: str) -> tuple[int, bytes, list[tuple[str, str]]]:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))

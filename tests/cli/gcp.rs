@@ -41,7 +41,7 @@ fn spot_t4s_on_n1_with_a_deep_learning_image_and_a_service_account_run_mpi() {
         shown["guestAccelerators"],
         json!([{ "acceleratorType": "nvidia-tesla-t4", "acceleratorCount": 1 }])
     );
-    let spot = json!({ "provisioningModel": "SPOT", "onHostMaintenance": "TERMINATE", "automaticRestart": false, "instanceTerminationAction": "DELETE" });
+    let spot = json!({ "provisioningModel": "SPOT", "onHostMaintenance": "TERMINATE", "automaticRestart": false, "instanceTerminationAction": "DELETE", "preemptionNoticeDuration": { "seconds": "120" } });
     assert_eq!(shown["scheduling"], spot);
     let scopes = ["https://www.googleapis.com/auth/devstorage.read_only"];
     assert_eq!(
@@ -103,8 +103,10 @@ fn what_cannot_work_is_refused_before_any_change() {
         ("instance_profile = 'trainer'", "no `instance_profile`"),
         ("security_groups = ['sg-1']", "use `ports`"),
         ("ebs_optimized = true", "no `ebs_optimized`"),
-        ("heal = true", "gcluster watch"),
-        ("max_price = 0.5", "takes no bids"),
+        (
+            "heal = true\nservice_account = 'a@b.c'\nscopes = ['devstorage.read_only']",
+            "could not launch workers",
+        ),
         ("scopes = ['cloud-platform']", "none is named"),
         ("region = 'us-east-1'", "another cloud"),
         ("region = 'mars-north1'", "mars-north1"),
@@ -252,7 +254,22 @@ fn prices_come_from_the_catalog_and_doctor_reads_the_quotas() {
     bed.fails("start lab --budget 5", 1, &["a budget cannot be kept", "Cloud Billing API"]);
     bed.clear_faults();
 
-    bed.ok("spothistory").prints(&["g2-standard-4", "75%"]).says(&["publishes no history"]);
+    bed.ok("spothistory")
+        .prints(&["g2-standard-4", "75%", "PREEMPTED"])
+        .says(&["no history for g2-standard-8,"]);
+    let rows = bed.json("spothistory g2-standard-4");
+    assert_eq!((column(&rows, "preemption_rate"), &rows[0]["max"]), (json!([0.1, 0.2]), &json!(0.3)));
+    assert!((rows[0]["average"].as_f64().unwrap() - (20.0 * 0.3 + 10.0 * 0.2) / 30.0).abs() < 1e-4);
+    bed.fault("error", json!({ "action": "advice.capacityHistory", "code": "forbidden" }));
+    assert_near(&bed.json("spothistory g2-standard-4")[0]["max"], 0.2);
+    bed.clear_faults();
+    bed.ok("spothistory --gpus L4 --all-clouds").prints(&["CLOUD", "gcp"]).says(&["EC2", "is left out"]);
+    let mut both = bed.elsewhere();
+    both.set("AWS_ACCESS_KEY_ID", "researcher");
+    both.set("AWS_SECRET_ACCESS_KEY", "not-a-real-secret");
+    let rows = both.json("spothistory --gpus L4 --all-clouds");
+    assert_has(&column(&rows, "provider").to_string(), &["ec2", "gcp"]);
+    assert!(rows.as_array().unwrap().iter().map(|row| row["per_gpu"].as_f64().unwrap()).is_sorted());
     let rows = bed.json("spothistory n1-standard-8 --gpus T4:2 --region europe-west4");
     assert_eq!(column(&rows, "zone"), json!(["europe-west4-a", "europe-west4-b"]));
     assert_near(&rows[0]["current"], (8.0 * 0.032 + 30.0 * 0.004 + 2.0 * 0.36) / 4.0);

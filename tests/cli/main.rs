@@ -24,6 +24,7 @@ mod files;
 mod finding;
 mod formats;
 mod gcp;
+mod gcp_heal;
 mod gcp_launch;
 mod guard;
 mod harness;

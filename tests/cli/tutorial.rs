@@ -5,7 +5,10 @@ use crate::jobs::QUICK_SLURM;
 
 /// A user in the example's folder, whose PyTorch is the bed's build for CPUs.
 pub fn example() -> Bed {
-    let bed = Bed::new("");
+    example_on(Bed::new(""))
+}
+
+fn example_on(bed: Bed) -> Bed {
     let (conda, index) =
         (bed.serve_folder("/conda", &cached("conda")), bed.serve_folder("/index", &cached("index")));
     bed.shell(&format!(
@@ -66,7 +69,22 @@ fn the_tutorials_commands_work() {
 #[test]
 #[ignore = "slow: PyTorch"]
 fn a_run_that_loses_a_worker_ends_with_the_same_weights_as_one_that_does_not() {
-    let bed = example();
+    lose_a_worker(&example());
+}
+
+#[test]
+#[ignore = "slow: PyTorch"]
+fn so_does_one_on_google_cloud() {
+    let bed = example_on(Bed::on_gcp(""));
+    bed.gcp_config(&bed.read("pytorch/gcluster.toml").replace("\"1GB\"", "\"10GB\""));
+    bed.shell("cp gcluster.toml pytorch").exits(0);
+    lose_a_worker(&bed);
+    bed.ok("terminate -y");
+    bed.ok("removevolume results -y");
+    bed.assert_clean();
+}
+
+fn lose_a_worker(bed: &Bed) {
     let gcluster = |line: &str| bed.shell(&format!("cd pytorch; gcluster {line}")).exits(0);
     let weights = |log: &str| log.lines().find(|line| line.starts_with("weights ")).unwrap().to_owned();
     gcluster("start week");
@@ -79,7 +97,8 @@ fn a_run_that_loses_a_worker_ends_with_the_same_weights_as_one_that_does_not() {
     eventually("it is under way", || log().contains("saved step 30"));
 
     // From here on, nothing runs on the user's machine.
-    let calls = || bed.calls("").iter().filter(|call| call["key"] == "researcher").count();
+    let is_users = |call: &&Value| call["key"] == "researcher" || call["token"] == "bed-access-token";
+    let calls = || bed.calls("").iter().filter(is_users).count();
     let before = calls();
     bed.ask("reclaim", json!({ "id": lost }));
     eventually_within(900, "it has finished", || log().contains("weights "));

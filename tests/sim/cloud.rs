@@ -25,6 +25,7 @@ static CAPABILITIES: Capabilities = Capabilities {
     has_machines: true,
     has_existing_hosts: false,
     shares_home: false,
+    enforces_max_price: true,
     listings_lag: true,
     poll_interval: Duration::from_secs(2),
 };

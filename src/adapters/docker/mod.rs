@@ -46,6 +46,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     has_machines: false,
     has_existing_hosts: false,
     shares_home: true,
+    enforces_max_price: true,
     listings_lag: false,
     poll_interval: Duration::from_millis(500),
 };

@@ -31,16 +31,6 @@ pub fn is_alias(name: &str) -> bool {
     ALIASES.iter().any(|(alias, _)| *alias == name)
 }
 
-pub fn glibc_minor(name: &str) -> Option<u32> {
-    match name {
-        "deep-learning" | "ubuntu-24.04" => Some(39),
-        "debian-12" => Some(36),
-        "ubuntu-22.04" => Some(35),
-        "al2023" => Some(34),
-        _ => None,
-    }
-}
-
 pub fn has_open_driver(name: &str) -> bool {
     name == ALIASES[0].0
 }

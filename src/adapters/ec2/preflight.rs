@@ -122,7 +122,7 @@ impl Ec2Launcher {
 
         let address = Some(if template.public_ip { ADDRESS_PRICE } else { 0.0 });
         let prices = Prices { on_demand, disk_gib, address, ..Prices::default() };
-        let glibc_minor = images::glibc_minor(&template.master.spec.image.0);
+        let glibc_minor = crate::adapters::offers::glibc_minor(&template.master.spec.image.0);
         let master = Some(Platform { is_arm: architecture != X86, glibc_minor });
         let mut preflight = Preflight { master, ..Preflight::default() };
         for facts in &facts {

@@ -211,7 +211,15 @@ impl Pricing for Ec2 {
         let quotes = histories?.into_iter().filter_map(|((instance_type, zone), changes)| {
             let (machine, on_demand) = (types.get(&instance_type)?, on_demand.get(&instance_type).copied());
             let gpus = machine.gpus.clone();
-            Some(Quote { instance_type, gpus, is_fractional: machine.fractional, zone, changes, on_demand })
+            Some(Quote {
+                instance_type,
+                gpus,
+                is_fractional: machine.fractional,
+                zone,
+                changes,
+                on_demand,
+                preemption_rate: None,
+            })
         });
         Ok(quotes.collect())
     }

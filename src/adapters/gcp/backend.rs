@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use serde_json::Value;
 
-use super::calls::{items, request};
-use super::{Gcp, rules};
+use super::calls::{items, read, request};
+use super::{Gcp, policy, rules};
 use crate::adapters::cloud;
 use crate::model::{
     Capabilities, Error, GcpTable, Location, ProviderSettings, Region, Result, Template, names,
 };
-use crate::ports::{Account, Backend, Events, Provider, Registry, TemplateDefaults};
+use crate::ports::{Account, Backend, Events, PolicyKind, Provider, Registry, TemplateDefaults};
 
-const CAPABILITIES: Capabilities = cloud("gcp", "Google Cloud");
+const CAPABILITIES: Capabilities = Capabilities { enforces_max_price: false, ..cloud("gcp", "Google Cloud") };
 
 pub struct GcpBackend;
 
@@ -64,6 +65,23 @@ impl Backend for GcpBackend {
 
     async fn account(&self, _: &Location, _: &Events) -> Result<Box<dyn Account>> {
         Err(Error::usage("this command is about an EC2 account").hint("on Google Cloud, use gcloud"))
+    }
+
+    fn policy(&self, name: &str, template: &Template, kind: &PolicyKind, events: &Events) -> Result<Value> {
+        policy::role(name, template, kind, events)
+    }
+
+    async fn console(&self, location: &Location, id: &str, events: &Events) -> Result<String> {
+        let gcp = Gcp::open(location, events)?;
+        let Some(node) = gcp.nodes(None).await?.into_iter().find(|node| node.id == id) else {
+            return Err(Error::failed(format!("{} has no node {id}", gcp.location))
+                .hint("Google keeps no console of an instance that is deleted; --region looks elsewhere"));
+        };
+        if node.is_off() {
+            return Err(Error::failed(format!("{id} is off, and Google keeps a console only while it runs")));
+        }
+        let request = request!(gcp, instances.get_serial_port_output, node);
+        Ok(read!("compute.instances.getSerialPortOutput", request)?.contents.unwrap_or_default())
     }
 
     async fn regions(&self, location: &Location, events: &Events) -> Result<Vec<Location>> {

@@ -96,14 +96,37 @@ impl From<Failure> for Error {
                 "this project forces OS Login, under which gcluster's keys cannot log in".to_owned(),
                 "ask for an exception to the policy compute.requireOsLogin, or use another project",
             ),
-            _ if failure.says("accessNotConfigured") || failure.says("SERVICE_DISABLED") => (
-                "the Compute Engine API is not enabled in this project".to_owned(),
-                "run `gcloud services enable compute.googleapis.com`",
+            _ if message.contains("disableServiceAccountCreation")
+                || message.contains("creation is not allowed") =>
+            {
+                (
+                    "your organisation forbids new service accounts, and `heal` needs one".to_owned(),
+                    "set `service_account` to one that exists, or have an administrator run `gcloud resource-manager \
+                 org-policies disable-enforce iam.disableServiceAccountCreation --project PROJECT`",
+                )
+            }
+            _ if message.contains("vmExternalIpAccess") => (
+                "your organisation forbids external addresses".to_owned(),
+                "set `public_ip = false` and `proxy_jump`, or have an administrator run \
+                 `gcloud org-policies reset compute.vmExternalIpAccess --project PROJECT`",
             ),
+            _ if failure.says("accessNotConfigured") || failure.says("SERVICE_DISABLED") => {
+                let (title, service) = match action.split('.').next() {
+                    Some("iam") => ("IAM", "iam"),
+                    Some("resourcemanager") => ("Cloud Resource Manager", "cloudresourcemanager"),
+                    Some("cloudbilling") => ("Cloud Billing", "cloudbilling"),
+                    _ => ("Compute Engine", "compute"),
+                };
+                let error =
+                    Self::failed(format!("the {title} API is not enabled in this project")).detail(message);
+                return error.hint(format!("run `gcloud services enable {service}.googleapis.com`"));
+            }
             _ if failure.says("quotaExceeded") => (format!("a quota is too low for {action}"), MORE_QUOTA),
             403 if !failure.is_transient() => (
                 format!("Google Cloud does not allow you {action}"),
-                "check `project`, and ask for the roles Compute Instance Admin (v1) and Compute Security Admin",
+                "check `project`; `gcluster iam-policy >role.json` writes the role that you need, which an administrator grants with \
+                 `gcloud iam roles create gcluster --project PROJECT --file role.json` and `gcloud projects \
+                 add-iam-policy-binding PROJECT --member user:YOU --role projects/PROJECT/roles/gcluster`",
             ),
             200 => (format!("Google Cloud's answer to {action} cannot be read"), "upgrade gcluster"),
             0 => (format!("Google Cloud did not answer {action}"), "check your network, and run this again"),

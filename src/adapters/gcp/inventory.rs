@@ -44,10 +44,6 @@ impl InstanceCache {
     }
 }
 
-pub fn instance_name(cluster: &str, number: u32, token: &str) -> String {
-    format!("gc-{cluster}-{}-{}", names::node(number), &token[..8])
-}
-
 fn time(text: &Option<String>) -> Option<i64> {
     Some(text.as_ref()?.parse::<jiff::Timestamp>().ok()?.as_second())
 }
@@ -171,6 +167,12 @@ impl Gcp {
         let images = images.into_iter().map(|image| Resource::new(TEMPORARY_IMAGE, &image.id, image.labels));
         found.extend(images.filter(|image| self.is_of(&image.labels, cluster)));
         found.extend(rules.iter().map(|rule| rule.resource()));
+        let marked = rules.iter().filter(|rule| rule.labels.get(labels::ROLES).is_some());
+        for labels in
+            BTreeMap::from_iter(marked.map(|it| (it.labels.get(labels::CLUSTER), &it.labels))).values()
+        {
+            found.extend(self.accounts_behind(labels).await?);
+        }
         for disk in disks.into_iter().filter(|disk| disk.state != "deleting".into()) {
             let (id, zone) = (&disk.id, &disk.zone);
             let removal =

@@ -8,10 +8,11 @@ use google_cloud_compute_v1::model::{
 use serde_json::{Value, json};
 
 use super::REGION_LABEL;
+use super::accounts::{Role, SERVICE_ACCOUNT, makes_accounts};
 use super::calls::{Failure, IgnoreStatus, MORE_QUOTA, change, request};
 use super::firewall::{Kind, Rule, network_tag};
-use super::inventory::{INSTANCE_TEMPLATE, ZONE_LABEL, instance_name};
-use super::preflight::GcpLauncher;
+use super::inventory::{INSTANCE_TEMPLATE, ZONE_LABEL};
+use super::preflight::{GcpLauncher, kept_max_price};
 use crate::model::{
     Error, ErrorContext, Finding, Labels, Launch, LaunchError, Node, NodeState, Offer, Port, Preflight,
     Resource, Result, labels, names, text,
@@ -32,13 +33,29 @@ impl Launcher for GcpLauncher {
             let sources = port.from.map_or_else(|| self.template.ssh_from.clone(), |source| vec![source]);
             kinds.extend(sources.into_iter().filter_map(|source| Kind::new(port, source, self.own_ip)));
         }
-        let labels = labels.clone().with(REGION_LABEL, &self.gcp.location.region);
+        let (gcp, cluster) = (&self.gcp, labels.get(labels::CLUSTER).unwrap_or_default());
+        let (mut labels, has_accounts) =
+            (labels.clone().with(REGION_LABEL, &gcp.location.region), makes_accounts(&self.template));
+        if has_accounts {
+            labels = labels.with(labels::ROLES, true);
+            gcp.check_accounts(&labels).await?;
+            // An earlier cluster's would stay as they are, and not say that there are accounts.
+            if exclusive
+                && gcp.rules(Some(cluster)).await?.iter().any(|it| it.labels.get(labels::ROLES).is_none())
+            {
+                gcp.set_rules(cluster, &[], true).await?;
+            }
+        }
         let rule = |kind| Rule { labels: labels.clone(), network: self.network.clone(), kind };
         let rules: Vec<Rule> = kinds.into_iter().map(rule).collect();
         if exclusive {
             rules.iter().for_each(|rule| self.made.add(rule.resource()));
         }
-        self.gcp.set_rules(labels.get(labels::CLUSTER).unwrap_or_default(), &rules, exclusive).await
+        gcp.set_rules(cluster, &rules, exclusive).await?;
+        for role in Role::ALL.into_iter().filter(|_| has_accounts && exclusive) {
+            self.made.add(Resource::new(SERVICE_ACCOUNT, &gcp.email(cluster, role), labels.clone()));
+        }
+        if has_accounts { gcp.make_accounts(cluster).await } else { Ok(()) }
     }
 
     /// Also ends the workers that have powered themselves off, whose disks still bill.
@@ -63,9 +80,14 @@ impl Launcher for GcpLauncher {
 
     async fn launch(&self, launch: &Launch) -> Result<Vec<Node>, LaunchError> {
         let (gcp, cluster) = (&self.gcp, launch.labels.get(labels::CLUSTER).unwrap_or_default());
-        let (name, labels) = (format!("gc-{cluster}-{}", &launch.token[..8]), self.node_labels(launch));
+        let ((prefix, ending), labels) = (self.name_parts(launch), self.node_labels(launch));
+        let (name, deletes_itself) =
+            (format!("{prefix}-{ending}"), self.template.heal && launch.first != names::MASTER);
         let boot = vec![
-            ("startup-script", node::startup_script(&launch.boot, &launch.token, self.addresses)?),
+            (
+                "startup-script",
+                node::startup_script(&launch.boot, &launch.token, self.addresses, deletes_itself)?,
+            ),
             ("user-data", node::cloud_settings()),
         ];
         let properties =
@@ -88,7 +110,7 @@ impl Launcher for GcpLauncher {
         let instances = (launch.first..launch.first + launch.count).map(|number| {
             // The guest agent sets the host's name again at each boot, and schedulers go by it.
             let host = format!("{}.gcluster.internal", names::node(number));
-            (instance_name(cluster, number, &launch.token), PerInstance::new().set_hostname(host))
+            (format!("{prefix}-{}-{ending}", names::node(number)), PerInstance::new().set_hostname(host))
         });
         let body = BulkInsertInstanceResource::new().set_count(launch.count).set_min_count(launch.least);
         let body = body.set_source_instance_template(&path).set_per_instance_properties(instances);
@@ -122,6 +144,16 @@ impl Launcher for GcpLauncher {
 }
 
 impl GcpLauncher {
+    /// What the names of a launch's template and instances begin and end with. A name has up to 63 characters.
+    fn name_parts(&self, Launch { labels, token, first, .. }: &Launch) -> (String, String) {
+        let (cluster, token) = (labels.get(labels::CLUSTER).unwrap_or_default(), &token[..8]);
+        if !self.template.heal {
+            return (format!("gc-{cluster}"), token.to_owned());
+        }
+        let ending = Role::of(*first == names::MASTER).ending(cluster, &self.gcp.location.region);
+        (format!("gc-{cluster:.30}"), format!("{token}{ending}"))
+    }
+
     /// A project may have only a hundred or so, and healing makes one for each replacement. Those of this run's
     /// other nodes stay, since it has printed their links.
     async fn delete_spent_templates(&self, launch: &Launch) -> Result<()> {
@@ -150,6 +182,10 @@ impl GcpLauncher {
         let has_attached = offer.terms["guestAccelerators"].as_array().is_some_and(|list| !list.is_empty());
         let labels = if has_attached { labels.with(labels::ATTACHED_GPUS, true) } else { labels };
         let labels = if self.template.public_ip { labels } else { labels.with(labels::PRIVATE, true) };
+        let pool = self.template.pools().into_iter().find(|pool| pool.numbers.contains(first));
+        let cap = pool.and_then(|pool| kept_max_price(&self.template, &pool, offer.market));
+        let labels =
+            cap.into_iter().fold(labels, |labels, cap| labels.with(labels::CAP, labels::from_dollars(cap)));
         let gib = offer.terms["disks"][0]["initializeParams"]["diskSizeGb"].as_str().unwrap_or_default();
         labels
             .with(labels::DISK, gib)
@@ -166,6 +202,11 @@ impl GcpLauncher {
         ];
         let items = settings.map(|(key, value)| (key, value.to_owned())).into_iter().chain(boot);
         let mut properties = offer.terms.clone();
+        if let Some(email) = properties.pointer_mut("/serviceAccounts/0/email")
+            && let Some(role) = Role::ALL.into_iter().find(|role| email == role.placeholder())
+        {
+            *email = self.gcp.email(labels.get(labels::CLUSTER).unwrap_or_default(), role).into();
+        }
         properties["labels"] = json!(labels);
         properties["disks"][0]["initializeParams"]["labels"] = json!(labels);
         properties["tags"] = json!({ "items": [network_tag(labels.get(labels::CLUSTER).unwrap_or_default(), &self.gcp.location.region)] });

@@ -1,15 +1,18 @@
 //! Google Compute Engine.
 
+mod accounts;
 mod backend;
 mod boot_keys;
 mod calls;
 mod catalog;
 mod diagnose;
 mod firewall;
+mod history;
 mod images;
 mod inventory;
 mod launch;
 mod own_images;
+mod policy;
 mod preflight;
 mod prices;
 mod provider;
@@ -20,7 +23,7 @@ mod volumes;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 
 pub use self::backend::GcpBackend;
 use self::session::Session;
@@ -37,7 +40,7 @@ pub struct Gcp {
     session: Arc<Session>,
     instances: Arc<inventory::InstanceCache>,
     catalog: Arc<OnceCell<catalog::Catalog>>,
-    price_list: Arc<OnceCell<prices::PriceList>>,
+    price_list: Arc<Mutex<Option<Arc<prices::PriceList>>>>,
     events: Events,
 }
 

@@ -5,13 +5,16 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::Gcp;
+use super::accounts::{Role, makes_accounts};
 use super::calls::{IgnoreStatus, read, request};
 use super::catalog::{Catalog, Machine};
 use super::images::{self, BootImage};
 use super::prices::PriceList;
-use crate::adapters::offers::{CreatedResources, DEFAULT_DISK_GIB, Rank, by_market, check_open_driver};
+use crate::adapters::offers::{
+    CreatedResources, DEFAULT_DISK_GIB, Rank, by_market, check_open_driver, glibc_minor,
+};
 use crate::adapters::public_ip;
-use crate::model::{Error, Market, MarketChoice, Offer, Pool, Preflight, Result, Template, error};
+use crate::model::{Error, Market, MarketChoice, Offer, Platform, Pool, Preflight, Result, Template, error};
 
 pub struct GcpLauncher {
     pub gcp: Gcp,
@@ -38,7 +41,8 @@ impl GcpLauncher {
             try_join_all(pools.iter().map(|pool| gcp.boot_image(&pool.spec.image.0, is_arm))).await?;
 
         let subnet = format!("projects/{}/regions/{}/subnetworks/{subnet}", gcp.project, gcp.location.region);
-        let mut preflight = Preflight::default();
+        let master = Some(Platform { is_arm, glibc_minor: glibc_minor(&template.master.spec.image.0) });
+        let (mut preflight, prices) = (Preflight { master, ..Preflight::default() }, &*prices);
         for ((pool, types), image) in pools.iter().zip(&types).zip(&images) {
             let (name, disk_gib) =
                 (&pool.spec.image.0, pool.spec.disk.map_or(DEFAULT_DISK_GIB.max(image.gib), |it| it.gib));
@@ -72,8 +76,11 @@ impl GcpLauncher {
                 preflight.images_without_driver.insert(name.clone());
             }
         }
-        if template.size > 1 {
-            preflight.notes.push("A worker that powers itself off keeps its disk, which bills until you run `stop`, `start` or `terminate`.".into());
+        if !template.heal && pools.iter().any(|pool| pool.spec.max_price.is_some()) {
+            preflight.notes.push("Google takes no bid, so after the launch `max_price` holds only with `heal = true`, or while `gcluster watch` runs.".into());
+        }
+        if template.size > 1 && !template.heal {
+            preflight.notes.push("A worker that powers itself off keeps its disk, which bills until you run `stop`, `start` or `terminate`; with `heal = true` it deletes itself.".into());
         }
         preflight.notes.push(public_ip::describe(&template.ssh_from, own_ip));
         let (gcp, template) = (gcp.clone(), template.clone());
@@ -168,6 +175,14 @@ fn not_on_demand(template: &Template, pool: &Pool, types: &[Machine]) -> Error {
     ))
 }
 
+/// Google takes no bid, so only a master that heals keeps spot workers to it. For all else, the standard price is the bound.
+pub fn kept_max_price(template: &Template, pool: &Pool, market: Market) -> Option<f64> {
+    pool.spec
+        .max_price
+        .map(|it| it.0)
+        .filter(|_| template.heal && !pool.is_master() && market == Market::Spot)
+}
+
 struct PoolRequest<'a> {
     template: &'a Template,
     pool: &'a Pool,
@@ -181,8 +196,9 @@ impl PoolRequest<'_> {
     fn offers(&self, machine: &Machine, markets: &[Market], index: usize) -> Vec<Offer> {
         let (wanted, extras) = (&self.pool.spec, self.prices.extras());
         let address = if self.template.public_ip { extras.address } else { Some(0.0) };
-        let standard_prices =
-            [self.prices.of(machine, Market::OnDemand), extras.disk(self.disk_gib), address];
+        let most = |market| {
+            kept_max_price(self.template, self.pool, market).or(self.prices.of(machine, Market::OnDemand))
+        };
         let offer = |market: Market, zone: &String| Offer {
             market,
             zone: zone.clone(),
@@ -193,8 +209,7 @@ impl PoolRequest<'_> {
             price: self.prices.of(machine, market),
             floor: self.prices.of(machine, market).unwrap_or_default(),
             quota: format!("{market} {}", machine.gpus.as_ref().map_or(machine.family(), |gpus| &gpus.0)),
-            // Google takes no bid, so nothing but the standard price bounds a spot one.
-            bound: standard_prices.into_iter().sum(),
+            bound: [most(market), extras.disk(self.disk_gib), address].into_iter().sum(),
             image: format!("{} ({})", wanted.image, super::last(&self.image.path)),
             terms: self.properties(machine, market),
         };
@@ -218,13 +233,20 @@ impl PoolRequest<'_> {
         if scopes.is_empty() {
             scopes.push(scope("cloud-platform"));
         }
-        let account =
-            self.template.service_account.iter().map(|email| json!({ "email": email, "scopes": scopes }));
+        let made = makes_accounts(self.template).then(|| Role::of(self.pool.is_master()).placeholder());
+        let account = self
+            .template
+            .service_account
+            .as_deref()
+            .or(made)
+            .map(|email| json!({ "email": email, "scopes": scopes }));
         let scheduling = match market {
             Market::Spot => json!({
                 "provisioningModel": "SPOT",
                 "onHostMaintenance": "TERMINATE",
                 "automaticRestart": false,
+                // The longest that Google offers. Without it there is none.
+                "preemptionNoticeDuration": { "seconds": "120" },
                 // The master holds the user's files.
                 "instanceTerminationAction": if self.pool.is_master() { "STOP" } else { "DELETE" },
             }),

@@ -1,25 +1,29 @@
 //! Prices from the billing catalog, which sells cores, memory and GPUs apart, under names meant for people.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::try_join_all;
+use futures::{StreamExt, stream};
 use google_cloud_billing_v1::model::Sku;
 use serde::{Deserialize, Serialize};
 
 use super::Gcp;
-use super::calls::pages;
+use super::calls::{CALLS_AT_ONCE, pages};
 use super::catalog::Machine;
 use crate::adapters::fs;
-use crate::billing::spot::{PriceChange, Quote};
+use crate::billing::spot::Quote;
 use crate::billing::{HOURS_A_MONTH, Prices};
 use crate::model::{Entry, Gpus, InstanceType, Market, Result, Zone};
 use crate::ports::{Files, PriceQuery, Pricing};
 
 const COMPUTE_ENGINE: &str = "services/6F81-5844-456A";
-/// The catalog has tens of thousands of entries, no filter, and changes at most daily.
-const CACHE_SECONDS: i64 = 6 * 3600;
+/// The catalog has tens of thousands of entries, and no filter. This is also how long a price can be over `max_price` unseen.
+const CACHE_SECONDS: i64 = 3600;
+/// After this long, a catalog that could not be read is asked for again.
+const RETRY_SECONDS: i64 = 300;
 const LOCAL_SSD_GIB: f64 = 375.0;
 /// The GPUs whose products are not named after them.
 const ODD_GPU_NAMES: [(&str, &str); 3] = [
@@ -121,25 +125,26 @@ impl PriceList {
 }
 
 impl Gcp {
-    pub(super) async fn price_list(&self) -> &PriceList {
-        let load = async || {
-            let path = fs::LocalFiles.cache_file(&format!("prices-2-{}.json", self.location.region));
-            let now = jiff::Timestamp::now().as_second();
-            if let Some(bytes) = path.as_ref().and_then(|path| fs::LocalFiles.read(path))
-                && let Ok(list) = serde_json::from_slice::<PriceList>(&bytes)
-                && (0..CACHE_SECONDS).contains(&(now - list.fetched))
-            {
-                return list;
-            }
-            let lines =
-                self.read_prices().await.inspect_err(|error| self.events.detail(error.details.join(" ")));
-            let list = PriceList { fetched: now, lines: lines.unwrap_or_default() };
-            if let Some(path) = path.filter(|_| !list.lines.is_empty()) {
-                let _ = fs::LocalFiles.replace(&path, serde_json::json!(list).to_string().as_bytes());
-            }
-            list
+    pub(super) async fn price_list(&self) -> Arc<PriceList> {
+        let (mut kept, now) = (self.price_list.lock().await, jiff::Timestamp::now().as_second());
+        let is_fresh = |list: &PriceList| {
+            (0..if list.lines.is_empty() { RETRY_SECONDS } else { CACHE_SECONDS })
+                .contains(&(now - list.fetched))
         };
-        self.price_list.get_or_init(load).await
+        if let Some(list) = kept.as_ref().filter(|list| is_fresh(list)) {
+            return list.clone();
+        }
+        let path = fs::LocalFiles.cache_file(&format!("prices-2-{}.json", self.location.region));
+        let stored = path.as_ref().and_then(|path| serde_json::from_slice(&fs::LocalFiles.read(path)?).ok());
+        if let Some(list) = stored.filter(is_fresh) {
+            return kept.insert(Arc::new(list)).clone();
+        }
+        let lines = self.read_prices().await.inspect_err(|error| self.events.detail(error.details.join(" ")));
+        let list = PriceList { fetched: now, lines: lines.unwrap_or_default() };
+        if let Some(path) = path.filter(|_| !list.lines.is_empty()) {
+            let _ = fs::LocalFiles.replace(&path, serde_json::json!(list).to_string().as_bytes());
+        }
+        kept.insert(Arc::new(list)).clone()
     }
 
     async fn read_prices(&self) -> Result<Vec<Line>> {
@@ -150,38 +155,57 @@ impl Gcp {
         Ok(pages.iter().flat_map(|page| &page.skus).filter(is_sold_here).filter_map(line).collect())
     }
 
-    async fn quotes(&self, types: &[InstanceType], gpus: Option<&Gpus>) -> Result<Vec<Quote>> {
+    /// Each with whether it has only today's price.
+    async fn quotes(
+        &self,
+        types: &[InstanceType],
+        gpus: Option<&Gpus>,
+        zone: Option<&Zone>,
+        window: &Range<i64>,
+    ) -> Result<Vec<(Quote, bool)>> {
         let (list, catalog) = tokio::join!(self.price_list(), self.catalog());
+        let (machines, list) = (catalog?.select(types, gpus)?, &list);
         let mut quotes = Vec::new();
-        for machine in catalog?.select(types, gpus)? {
-            let Some(price) = list.of(&machine, Market::Spot) else { continue };
-            quotes.extend(machine.zones.iter().map(|zone| Quote {
-                instance_type: machine.name.clone(),
-                gpus: machine.gpu_set(),
-                is_fractional: machine.is_fractional(),
-                zone: zone.clone(),
-                changes: vec![PriceChange { second: 0, price }],
-                on_demand: list.of(&machine, Market::OnDemand),
-            }));
+        for machine in &machines {
+            let Some(today) = list.of(machine, Market::Spot) else { continue };
+            for name in machine.zones.iter().filter(|name| zone.is_none_or(|zone| zone.0 == **name)) {
+                quotes.push(async move {
+                    let history = self.spot_history_of(machine, name, today).await;
+                    let is_only_today = history.is_only_today();
+                    let quote = Quote {
+                        instance_type: machine.name.clone(),
+                        gpus: machine.gpu_set(),
+                        is_fractional: machine.is_fractional(),
+                        zone: name.clone(),
+                        preemption_rate: history.preemption_rate(window),
+                        changes: history.changes,
+                        on_demand: list.of(machine, Market::OnDemand),
+                    };
+                    (quote, is_only_today)
+                });
+            }
         }
-        Ok(quotes)
+        Ok(stream::iter(quotes).buffered(CALLS_AT_ONCE).collect().await)
     }
 }
 
 #[async_trait]
 impl Pricing for Gcp {
-    /// Google publishes only today's spot price, so that is taken for the past too.
     async fn prices_for(&self, entries: &[Entry]) -> Result<Prices> {
         let (list, catalog) = tokio::join!(self.price_list(), self.catalog());
-        let (mut prices, catalog) = (list.extras(), catalog?);
+        let (mut prices, catalog, mut spot) = (list.extras(), catalog?, BTreeMap::new());
         for entry in entries {
             let gpus = entry.attached_gpus.as_ref().and_then(|text| text.parse::<Gpus>().ok());
             let selected = catalog.select(&[InstanceType(entry.instance_type.clone())], gpus.as_ref());
             let Some(machine) = selected.ok().and_then(|mut types| types.pop()) else { continue };
             let on_demand = list.of(&machine, Market::OnDemand);
             prices.on_demand.extend(on_demand.map(|price| (entry.product(), price)));
-            let spot = list.of(&machine, Market::Spot).map(|price| vec![PriceChange { second: 0, price }]);
-            prices.spot.extend(spot.map(|changes| ((entry.product(), entry.zone.clone()), changes)));
+            let today = list.of(&machine, Market::Spot).filter(|_| entry.market == Market::Spot);
+            spot.extend(today.map(|today| ((entry.product(), entry.zone.clone()), (machine, today))));
+        }
+        for (key, (machine, today)) in spot {
+            let changes = self.spot_history_of(&machine, &key.1, today).await.changes;
+            prices.spot.insert(key, changes);
         }
         Ok(prices)
     }
@@ -190,17 +214,24 @@ impl Pricing for Gcp {
         &self,
         query: &PriceQuery,
         zone: Option<&Zone>,
-        _: Range<i64>,
+        window: Range<i64>,
     ) -> Result<Vec<Quote>> {
-        self.events
-            .notice("Google Cloud publishes no history of spot prices, so its rows have only today's.");
         let asked: Vec<_> = match query {
-            PriceQuery::Types(types, gpus) => vec![self.quotes(types, gpus.as_ref())],
-            PriceQuery::Pools(pools) => {
-                pools.iter().map(|it| self.quotes(&it.instance_type, it.gpus.as_ref())).collect()
-            }
+            PriceQuery::Types(types, gpus) => vec![self.quotes(types, gpus.as_ref(), zone, &window)],
+            PriceQuery::Pools(pools) => pools
+                .iter()
+                .map(|it| self.quotes(&it.instance_type, it.gpus.as_ref(), zone, &window))
+                .collect(),
         };
-        let quotes = try_join_all(asked).await?.into_iter().flatten();
-        Ok(quotes.filter(|quote| zone.is_none_or(|zone| zone.0 == quote.zone)).collect())
+        let quotes = Vec::from_iter(try_join_all(asked).await?.into_iter().flatten());
+        let without =
+            BTreeSet::from_iter(quotes.iter().filter(|it| it.1).map(|it| it.0.instance_type.as_str()));
+        if !without.is_empty() {
+            let types = Vec::from_iter(without).join(", ");
+            self.events.notice(format!(
+                "Google Cloud gives no history for {types}, so that has only today's price."
+            ));
+        }
+        Ok(quotes.into_iter().map(|it| it.0).collect())
     }
 }

@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use google_cloud_compute_v1::model::InstancesSetLabelsRequest;
 
 use super::Gcp;
+use super::accounts::SERVICE_ACCOUNT;
 use super::calls::{IgnoreStatus, begin, change, on_each, read, request};
 use super::inventory::{DISK, FIREWALL_RULE, TEMPORARY_IMAGE, ZONE_LABEL};
 use super::preflight::GcpLauncher;
@@ -72,6 +73,10 @@ impl Provider for Gcp {
     async fn remove(&self, resource: &Resource) -> Result<Removal> {
         let (id, zone) = (&resource.id, resource.labels.get(ZONE_LABEL).unwrap_or_default());
         match resource.kind {
+            SERVICE_ACCOUNT => self.delete_account(id).await?,
+            FIREWALL_RULE if !self.accounts_behind(&resource.labels).await?.is_empty() => {
+                return Ok(Removal::InUse);
+            }
             FIREWALL_RULE => self.delete_rule(id).await?,
             TEMPORARY_IMAGE => self.delete_image(id, true).await?,
             DISK => self.delete_disk(id, zone).await?,

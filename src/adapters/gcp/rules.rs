@@ -29,7 +29,6 @@ pub fn check_labels(labels: &BTreeMap<String, String>) -> Result<()> {
 
 /// A fault comes with the key that has it.
 pub fn check_template(template: &Template) -> Result<(), (&'static str, Error)> {
-    let has_price_limit = template.pools().iter().any(|pool| pool.spec.max_price.is_some());
     let has_throughput = template.volumes.iter().any(|volume| volume.table.throughput.is_some());
     let has_buckets = !template.buckets.is_empty();
     let lacking = [
@@ -44,8 +43,6 @@ pub fn check_template(template: &Template) -> Result<(), (&'static str, Error)> 
         ("instance_profile", template.instance_profile.is_some(), "use `service_account`"),
         ("security_groups", !template.security_groups.is_empty(), "use `ports`"),
         ("ebs_optimized", template.ebs_optimized.is_some(), "remove it"),
-        ("heal", template.heal, "run `gcluster watch` on a machine of yours"),
-        ("max_price", has_price_limit, "Google takes no bids; set a `budget`"),
         ("throughput", has_throughput, "a persistent disk's follows its size"),
     ];
     if let Some((key, _, remedy)) = lacking.into_iter().find(|(_, is_set, _)| *is_set) {
@@ -57,6 +54,11 @@ pub fn check_template(template: &Template) -> Result<(), (&'static str, Error)> 
     if !template.scopes.is_empty() && template.service_account.is_none() {
         let error = Error::usage("`scopes` limit a service account, and none is named");
         return Err(("scopes", error.hint("set `service_account`")));
+    }
+    let reaches_compute = |scope: &String| ["cloud-platform", "compute"].contains(&super::last(scope));
+    if template.heal && !template.scopes.is_empty() && !template.scopes.iter().any(reaches_compute) {
+        let error = Error::usage("with these `scopes`, the master could not launch workers, as `heal` needs");
+        return Err(("scopes", error.hint("add \"compute\" to them")));
     }
     check_labels(&template.tags.0).map_err(|error| ("tags", error))
 }

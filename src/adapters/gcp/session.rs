@@ -55,6 +55,7 @@ macro_rules! session {
 
 session! {
     accelerator_types: compute::AcceleratorTypes = "compute",
+    advice: compute::Advice = "compute",
     disks: compute::Disks = "compute",
     firewalls: compute::Firewalls = "compute",
     global_operations: compute::GlobalOperations = "compute",
@@ -67,6 +68,8 @@ session! {
     subnetworks: compute::Subnetworks = "compute",
     zone_operations: compute::ZoneOperations = "compute",
     billing_catalog: CloudCatalog = "cloudbilling",
+    iam: google_cloud_iam_admin_v1::client::Iam = "iam",
+    resource_manager: google_cloud_resourcemanager_v3::client::Projects = "cloudresourcemanager",
 }
 
 impl Session {
@@ -76,8 +79,8 @@ impl Session {
         let file =
             variable("GOOGLE_APPLICATION_CREDENTIALS").map(PathBuf::from).or(usual.filter(|it| it.exists()));
         // Without a file, Google's library asks a metadata server, which only its own machines have.
-        let product = || std::fs::read_to_string("/sys/class/dmi/id/product_name");
-        if file.is_none() && !product().is_ok_and(|name| name.starts_with("Google")) {
+        let vendor = || std::fs::read_to_string("/sys/devices/virtual/dmi/id/sys_vendor");
+        if file.is_none() && !vendor().is_ok_and(|name| name.starts_with("Google")) {
             return Err(Error::new(Kind::Unavailable, "there are no Google Cloud credentials").hint(LOG_IN));
         }
         // The library's complaint could quote the file.

@@ -47,6 +47,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     has_machines: false,
     has_existing_hosts: true,
     shares_home: false,
+    enforces_max_price: true,
     listings_lag: false,
     poll_interval: Duration::from_millis(500),
 };

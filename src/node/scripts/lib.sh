@@ -128,6 +128,10 @@ gcluster_has_metadata_service() {
     gcluster_can_mount && grep -qsiE '^(amazon ec2|ec2)' /sys/devices/virtual/dmi/id/sys_vendor /sys/hypervisor/uuid
 }
 
+gcluster_is_on_google() {
+    gcluster_can_mount && grep -qs ^Google /sys/devices/virtual/dmi/id/sys_vendor
+}
+
 # Sets GCLUSTER_HAS_ROLE, and without one keeps S3's libraries from asking some other machine for credentials.
 gcluster_choose_s3_credentials() {
     export GCLUSTER_HAS_ROLE=true

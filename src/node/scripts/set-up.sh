@@ -111,7 +111,7 @@ END
 }
 
 await_spot_notice() {
-    [[ $GCLUSTER_ENDS ]] || { $GCLUSTER_IS_SPOT && gcluster_has_metadata_service; } || return 0
+    [[ $GCLUSTER_ENDS ]] || { $GCLUSTER_IS_SPOT && { gcluster_has_metadata_service || gcluster_is_on_google; }; } || return 0
     command -v curl >/dev/null || gcluster_install curl
     _gcluster_put /etc/systemd/system/gcluster-notice.service <<END
 [Unit]

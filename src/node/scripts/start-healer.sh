@@ -4,11 +4,11 @@ set -euo pipefail
 # shellcheck source=src/node/scripts/lib.sh
 source "$GCLUSTER_LIB"
 program=${GCLUSTER_LIB%/*}/gcluster
-watch=("$program" watch "$GCLUSTER_CLUSTER" --region "$GCLUSTER_REGION" --on-master)
+watch=("$program" watch "$GCLUSTER_CLUSTER" --region "$GCLUSTER_REGION" ${GCLUSTER_PROJECT:+--project "$GCLUSTER_PROJECT"} --on-master)
 
 "$program" --version || gcluster_fail "that gcluster does not run on the master; name one that does in \`heal_binary\`"
-# A new role takes a moment to reach every part of the cloud.
-gcluster_await 90 systemd-run --quiet --wait --pipe --collect --setenv HOME=/root \
+# A new role takes a moment to reach every part of the cloud, and on Google's some minutes.
+gcluster_await $((${#GCLUSTER_PROJECT} ? 420 : 90)) systemd-run --quiet --wait --pipe --collect --setenv HOME=/root \
     --property EnvironmentFile=-/etc/environment "${watch[@]}" --check ||
     gcluster_fail "the master may not manage its workers; \`gcluster iam-policy --role master\` shows what its role needs"
 

@@ -3,6 +3,7 @@
 mod deadline;
 mod health;
 mod moves;
+mod prices;
 mod watcher;
 
 use std::os::unix::process::CommandExt;

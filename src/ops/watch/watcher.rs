@@ -9,6 +9,7 @@ use tokio::time::sleep;
 
 use super::deadline::DeadlineMemory;
 use super::health::HealthTracker;
+use super::prices::PriceCheck;
 use super::{READY_WORD, Settings};
 use crate::engine::{ClusterAccess, ClusterTxn, ClusterView, Goal, Outcome, Stopwatch};
 use crate::model::{
@@ -50,6 +51,7 @@ pub struct Watcher<'a> {
     pub(super) returner: ReturnPolicy,
     pub(super) deadline: DeadlineMemory,
     scaler: ScalePolicy,
+    prices: PriceCheck,
     has_begun: bool,
 }
 
@@ -68,6 +70,7 @@ impl<'a> Watcher<'a> {
             returner,
             deadline,
             scaler,
+            prices: PriceCheck::default(),
             has_begun: false,
         }
     }
@@ -172,7 +175,11 @@ impl<'a> Watcher<'a> {
         let ClusterView { master, record, .. } = &mut session.view;
         let (workers, policy) =
             (record.template.worker_numbers(), self.settings.policy(&record.template, self.is_the_healer)?);
-        let unhealthy = self.health.round(&self.access.cluster, record.template.boot_timeout.0).await;
+        let overpriced =
+            self.prices.round(&*self.access.provider, &self.access.cluster, &record.template).await?;
+        let mut unhealthy = self.health.round(&self.access.cluster, record.template.boot_timeout.0).await;
+        unhealthy.retain(|(number, _)| !overpriced.iter().any(|it| it.0 == *number));
+        unhealthy.extend(overpriced);
         if let Some(job) =
             OptionFuture::from(record.template.heal.then(|| master.due_job())).await.transpose()?.flatten()
         {

@@ -3,14 +3,13 @@
 import json
 import subprocess
 
-from gce import catalog, launch
+from gce import catalog, iam, launch
 from gce.discovery import Json, Refusal, require
 from gce.instance import TRANSITION_SECONDS, now
 from gce.project import HERE, Project, last, set_labels
 
-TOKEN = "bed-access-token"
 REASONS = {"rateLimitExceeded": 403, "forbidden": 403, "authError": 401, "backendError": 503, "InternalError": 500}
-REASONS |= {"insufficientCapacity": 503}
+REASONS |= {"insufficientCapacity": 503, "accessNotConfigured": 403}
 
 
 def refusal(status: int, reason: str, message: str) -> tuple[int, bytes]:
@@ -18,8 +17,16 @@ def refusal(status: int, reason: str, message: str) -> tuple[int, bytes]:
     return status, json.dumps({"error": error}).encode()
 
 
-def answer(project: Project, action: str, given: Json, body: Json) -> tuple[int, bytes]:
+def answer(project: Project, token: str, action: str, given: Json, body: Json) -> tuple[int, bytes]:
     try:
+        require(project.iam.knows(token), "Invalid Credentials", 401, "authError")
+        for permission, name in iam.needs(action, given, body, project.things["instanceTemplates"]):
+            is_allowed = project.iam.allows(token, permission, name)
+            require(is_allowed, f"Required '{permission}' permission for '{name}'", 403, "forbidden")
+        if given.get("projectsId") == catalog.PROJECT:
+            return 200, json.dumps(project.iam.answer(action, given, body)).encode()
+        if action == "advice.capacityHistory":
+            return 200, json.dumps(catalog.history(body)).encode()
         is_public = action == "images.getFromFamily" or action.endswith("skus.list")
         require(is_public or given["project"] == catalog.PROJECT, "Required permission is missing.", 403, "forbidden")
         require(given.get("zone", catalog.ZONES[0]) in catalog.ZONES, "Unknown zone.")
@@ -37,7 +44,8 @@ def read(project: Project, action: str, given: Json) -> Json | None:
     match action:
         case "services.skus.list":
             require(given["servicesId"] == "6F81-5844-456A", "No such service.", 404, "notFound")
-            return project.page(catalog.skus(), given, "skus")
+            rise = world.fault("spot-rise")
+            return project.page(catalog.skus(rise["factor"] if rise else 1), given, "skus")
         case "projects.get":
             items = [{"key": "enable-oslogin", "value": "true"}] if world.fault("os-login") else []
             quota = {"metric": "GPUS_ALL_REGIONS", "limit": 0 if world.fault("quota") else 16, "usage": 0}
@@ -70,6 +78,9 @@ def read(project: Project, action: str, given: Json) -> Json | None:
             return project.by_zone([it.record for it in project.living()], given, kind)
         case "instances.get":
             return project.instance(given).record
+        case "instances.getSerialPortOutput":
+            require(project.instance(given).status == "RUNNING", "The resource is not ready.", 400, "resourceNotReady")
+            return {"contents": project.instance(given).node.read("console.log")}
         case "instances.getGuestAttributes":
             require(project.instance(given).may_query(), "Guest attributes rate limit exceeded.", 403, "rateLimitExceeded")
             keys = project.instance(given).host_keys()

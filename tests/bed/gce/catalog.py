@@ -1,6 +1,8 @@
 """What the project can buy. The names are Google's; the prices are invented."""
 
-from gce.discovery import Json
+from datetime import UTC, datetime, timedelta
+
+from gce.discovery import Json, require
 
 PROJECT = "research"
 BASE = "https://www.googleapis.com/compute/v1/projects"
@@ -17,6 +19,7 @@ TYPES = {
     "a3-highgpu-1g": (26, 234, ("nvidia-h100-80gb", 1)), "a3-highgpu-8g": (208, 1872, ("nvidia-h100-80gb", 8)),
     "a3-megagpu-8g": (208, 1872, ("nvidia-h100-mega-80gb", 8)), "a4-highgpu-8g": (224, 3968, ("nvidia-b200", 8)),
 }  # fmt: skip
+PAST_PRICES = [(100, 10, 300_000_000), (10, 0, 200_000_000)]
 LOCAL_SSDS = {"a3-highgpu-1g": 2}
 NOT_ON_DEMAND = ("a3-highgpu-1g", "a4-highgpu-8g")
 MOST_VCPUS_FOR_EACH = {"nvidia-tesla-v100": 12, "nvidia-tesla-t4": 48}
@@ -59,8 +62,8 @@ def sku(description: str, tiers: list[float], usage: str = "OnDemand", regions: 
     return {"description": description, "category": {"usageType": usage}, "serviceRegions": regions, "pricingInfo": pricing}
 
 
-def skus() -> list[Json]:
-    """Spot costs a quarter. Look-alikes, which must not be taken, cost 9."""
+def skus(rise: float) -> list[Json]:
+    """Spot costs a quarter, and for GPUs `rise` times that. Look-alikes, which must not be taken, cost 9."""
     found = [sku("Balanced PD Capacity", [0.073]), sku("Regional Balanced PD Capacity", [9]), sku("Storage Image", [0.0365])]
     found.append(sku("External IP Charge on a Standard VM", [0, 0.005], regions=("global",)))
     found += [
@@ -91,6 +94,23 @@ def skus() -> list[Json]:
     models = {"L4": 0.56, "Tesla V100": 2.4, "Tesla T4": 0.36, "H100 80GB": 9.6, "H100 80GB Plus": 10.4}
     for name, price in ({f"Nvidia {model} GPU": it for model, it in models.items()} | {"RTX 6000 96GB": 1.2}).items():
         found.append(sku(f"{name} running in Americas", [price]))
-        found.append(sku(f"{name} attached to Spot Preemptible VMs running in Americas", [price / 4], "Preemptible"))
+        found.append(sku(f"{name} attached to Spot Preemptible VMs running in Americas", [price / 4 * rise], "Preemptible"))
         found.append(sku(f"{name} attached to DWS Defined Duration VMs running in Americas", [9]))
     return found
+
+
+def history(body: Json) -> Json:
+    """Only g2-standard-4 has one: it cost half as much again until ten days ago, and a tenth or a fifth are preempted."""
+    properties, zone = body["instanceProperties"], body["locationPolicy"]["location"]
+    require(properties["scheduling"]["provisioningModel"] == "SPOT" and zone.removeprefix("zones/") in ZONES, "Invalid.")
+    require(not properties["machineType"].startswith("n1-"), "N1 with GPUs has no history.")
+    if properties["machineType"] != "g2-standard-4":
+        return {}
+
+    def days(first: int, last: int) -> Json:
+        start, end = ((datetime.now(UTC) - timedelta(days=it)).strftime("%FT%TZ") for it in (first, last))
+        return {"interval": {"startTime": start, "endTime": end}}
+
+    prices = [days(*it) | {"listPrice": {"currencyCode": "USD", "nanos": nanos}} for *it, nanos in PAST_PRICES]
+    rates = [days(day + 1, day) | {"preemptionRate": 0.1 if zone.endswith("a") else 0.2} for day in range(29)]
+    return {"priceHistory": prices, "preemptionHistory": rates}

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import distribution
 from typing import Any
+from urllib.parse import unquote
 
 Json = dict[str, Any]
+APIS = {"/compute/": "compute", "/v1/services/": "cloudbilling", "/v1/projects/": "iam", "/v3/": "cloudresourcemanager"}
 TYPES = {"string": str, "boolean": bool, "integer": int, "number": (int, float), "array": list, "object": dict}
 
 
@@ -23,7 +25,7 @@ def require(condition: object, message: str, status: int = 400, reason: str = "i
 
 @cache
 def document(api: str) -> Json:
-    path = f"googleapiclient/discovery_cache/documents/{api}.v1.json"
+    path = f"googleapiclient/discovery_cache/documents/{api}.{'v3' if api == 'cloudresourcemanager' else 'v1'}.json"
     return json.loads(distribution("google-api-python-client").locate_file(path).read_text())
 
 
@@ -35,15 +37,15 @@ def methods(parent: Json) -> Iterator[Json]:
 
 @cache
 def routes(api: str) -> list[tuple[list[str], Json]]:
-    paths = [((document(api)["servicePath"] + it["flatPath"]).split("/"), it) for it in methods(document(api))]
+    paths = [(re.split("[/:]", document(api)["servicePath"] + it["flatPath"]), it) for it in methods(document(api))]
     # A fixed word wins over a parameter.
     return sorted(paths, key=lambda route: sum(part.startswith("{") for part in route[0]))
 
 
 def route(verb: str, path: str) -> tuple[Json, Json]:
     """The method, and the parameters in its path."""
-    parts = path.strip("/").split("/")
-    for shape, method in routes("compute" if parts[0] == "compute" else "cloudbilling"):
+    parts = [unquote(it) for it in re.split("[/:]", path.strip("/"))]
+    for shape, method in routes(next(api for start, api in APIS.items() if path.startswith(start))):
         pairs = list(zip(shape, parts, strict=False))
         if method["httpMethod"] == verb and len(shape) == len(parts) and all(a == b or a[0] == "{" for a, b in pairs):
             return method, {name.strip("{}"): value for name, value in pairs if name[0] == "{"}
@@ -54,7 +56,7 @@ def faults(method: Json, parameters: Json, body: Json | None) -> Iterator[str]:
     api = document(method["id"].partition(".")[0])
     known = api["parameters"] | method["parameters"]
     for name, value in parameters.items():
-        if name not in known and name not in ("$alt", "$apiVersion", "servicesId"):
+        if name not in known and name not in ("$alt", "$apiVersion", "servicesId", "projectsId", "serviceAccountsId"):
             yield f"there is no parameter {name}"
         elif not re.fullmatch(known.get(name, {}).get("pattern", ".*"), value):
             yield f"{name} cannot be {value!r}"
@@ -62,6 +64,8 @@ def faults(method: Json, parameters: Json, body: Json | None) -> Iterator[str]:
     if "requestId" in known and not re.fullmatch(uuid, parameters.get("requestId", "")):
         yield "a change needs a UUID as its requestId, or it cannot be retried"
     if "request" in method:
+        # A field of the path may be repeated in the body.
+        body = {key: value for key, value in (body or {}).items() if method["id"].startswith("compute.") or key not in known}
         yield from misfits(api, method["request"], body, "body")
     elif body:
         yield "it takes no body"

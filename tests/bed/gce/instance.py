@@ -86,6 +86,10 @@ class Instance:
         script = [userdata.PRELUDE, f"hostname {host}"]
         late = [f"export GCE_METADATA_HOST={ROUTER}:4566"]
         if self.node.boots == 0:
+            services = ("COMPUTE", "CLOUDBILLING", "IAM", "CLOUDRESOURCEMANAGER")
+            ends = [f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{it}=http://{ROUTER}:4566/" for it in services]
+            ends[0] += "compute/v1/"
+            script.append(f"printf '%s\\n' GCE_METADATA_HOST={ROUTER}:4566 {' '.join(ends)} >>/etc/environment")
             new_key = f"rm -f {KEY}*; ssh-keygen -q -N '' -t ed25519 -f {KEY}"
             new_key += f"; cp {KEY}.pub /var/lib/bed/guest-attributes" if self.has_guest_attributes else ""
             script += [*userdata.written_files(self.metadata.get("user-data", "").encode()), new_key]

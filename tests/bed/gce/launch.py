@@ -32,6 +32,8 @@ def check_template(project: Project, properties: Json) -> None:
     require(not migrates or not (is_spot or gpus_of(properties)), "These instances do not support live migration.")
     require(migrates or is_spot or not properties["machineType"].startswith("e2-"), "e2 instances must migrate.")
     require(not is_spot or scheduling.get("automaticRestart") is False, "Spot instances cannot restart automatically.")
+    notice = scheduling.get("preemptionNoticeDuration", {}).get("seconds")
+    require(notice is None or (is_spot and notice in ("0", "120")), "Only Spot has a notice, of 0 or 120 seconds.")
     require(is_spot or "instanceTerminationAction" not in scheduling, "A termination action needs Spot or a time limit.")
     require(
         int(disk["diskSizeGb"]) >= int(source_image(project, disk["sourceImage"])["diskSizeGb"]), "The disk is too small."

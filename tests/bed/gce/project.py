@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import re
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 from disks import Disk
 from gce.catalog import BASE, PROJECT
 from gce.discovery import Json, Refusal, require
+from gce.iam import ACCOUNT_TOKEN, Iam
 from gce.instance import Instance
 
 if TYPE_CHECKING:
@@ -52,7 +54,7 @@ def passes(record: Json, expression: str) -> bool:
 
 class Project:
     def __init__(self, world: "World") -> None:
-        self.world = world
+        self.world, self.iam = world, Iam()
         self.instances: dict[str, Instance] = {}
         self.things: dict[str, dict[str, Json]] = {"instanceTemplates": {}, "disks": {}, "images": {}, "operations": {}}
         self.things["firewalls"] = {WORLDWIDE_SSH["name"]: WORLDWIDE_SSH}
@@ -92,6 +94,19 @@ class Project:
             return 429
         asking[0].published[found[1]] = value
         return 200
+
+    def describe(self, address: str, path: str, headers: Message) -> str | None:
+        """The metadata server, as far as a node reads it."""
+        asking = next((it for it in self.living() if address in it.addresses()), None)
+        if not asking or headers.get("Metadata-Flavor") != "Google":
+            return None
+        has_notice = asking.name in self.world.noticed and "preemptionNoticeDuration" in asking.record["scheduling"]
+        pages = {"instance/name": asking.name, "instance/zone": f"projects/1/zones/{asking.zone}"}
+        pages |= {"project/project-id": PROJECT, "instance/preempted": str(has_notice).upper()}
+        for account in asking.record.get("serviceAccounts", []):
+            grant = {"access_token": ACCOUNT_TOKEN + account["email"], "expires_in": 3599, "token_type": "Bearer"}
+            pages["instance/service-accounts/default/token"] = json.dumps(grant)
+        return pages.get(path.removeprefix("/computeMetadata/v1/"))
 
     def page(self, records: list[Json], given: Json, field: str = "items") -> Json:
         """Pages are short, so that every listing has several."""
@@ -147,4 +162,6 @@ class Project:
 
     def leaks(self) -> list[str]:
         kept = [name for kind, things in self.things.items() for name in things if kind != "operations"]
-        return [it.name for it in self.living()] + [name for name in kept if name != WORLDWIDE_SSH["name"]]
+        return (
+            [it.name for it in self.living()] + [name for name in kept if name != WORLDWIDE_SSH["name"]] + self.iam.leaks()
+        )

@@ -36,7 +36,16 @@ impl Bed {
         let path = bed.path("google.json");
         bed.set("GOOGLE_APPLICATION_CREDENTIALS", path.to_str().unwrap());
         bed.set("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", "http://127.0.0.1:4566/compute/v1/");
-        bed.set("CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDBILLING", "http://127.0.0.1:4566/");
+        for service in ["CLOUDBILLING", "IAM", "CLOUDRESOURCEMANAGER"] {
+            bed.set(&format!("CLOUDSDK_API_ENDPOINT_OVERRIDES_{service}"), "http://127.0.0.1:4566/");
+        }
+        // As on EC2, every test runs under gcluster's own roles.
+        let volume = "volumes = ['data']\n[volume.data]\nsize = '10GB'\nmount = '/data'";
+        let widest =
+            "[cluster.any]\nprovider = 'gcp'\nregion = 'us-central1'\nsize = 2\ngpus = 'L4'\nheal = true";
+        bed.write("widest.toml", format!("{widest}\n{volume}"));
+        let role = |flags| bed.json(&format!("iam-policy any --config widest.toml {flags}"));
+        bed.ask("grant", json!({ "roles": (["", "--images"].map(role)) }));
         bed
     }
 
@@ -367,7 +376,9 @@ web.urlopen(web.Request(sys.argv[1], sys.argv[2].encode(), headers))";
         let is_read = |action: &str| {
             let verb = action.rsplit('.').next().unwrap().to_lowercase();
             action.starts_with("Get ")
-                || ["describe", "get", "list", "aggregatedlist"].iter().any(|it| verb.starts_with(it))
+                || ["describe", "get", "list", "aggregatedlist", "capacityhistory"]
+                    .iter()
+                    .any(|it| verb.starts_with(it))
         };
         let calls = self.calls("");
         let writes: Vec<&str> =

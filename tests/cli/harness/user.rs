@@ -33,6 +33,8 @@ impl User {
             ("GCLUSTER_ADDRESS_URL", "http://127.0.0.1:9"),
             ("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", "http://127.0.0.1:9"),
             ("CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDBILLING", "http://127.0.0.1:9"),
+            ("CLOUDSDK_API_ENDPOINT_OVERRIDES_IAM", "http://127.0.0.1:9"),
+            ("CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDRESOURCEMANAGER", "http://127.0.0.1:9"),
             ("GCE_METADATA_HOST", "127.0.0.1:9"),
             ("DOCKER_HOST", "unix:///nonexistent/docker.sock"),
         ];
