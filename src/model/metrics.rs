@@ -112,6 +112,11 @@ fn from_csv(text: &str, has_finished: bool) -> Metrics {
             last.len()
         ));
     }
+    // As under a title. The first column may be an index, which pandas gives no name.
+    let is_unnamed = header.iter().zip(last).skip(1).any(|(name, cell)| name.is_empty() && !cell.is_empty());
+    if is_unnamed || rows.iter().any(|row| row.len() > header.len()) {
+        return Metrics::lacking("has no first row with a name for each column");
+    }
     let cells = header.iter().zip(last).filter(|(name, cell)| !name.is_empty() && !cell.is_empty());
     let values =
         cells.map(|(name, cell)| (name.to_owned(), number(cell).unwrap_or(cell.as_str().into()))).collect();
@@ -183,6 +188,8 @@ mod tests {
             ("[1, 2]", "has no named value"),
             ("PK\0\0", "is not text"),
             ("1,2\n3,4\n", "has no first row with names"),
+            ("Report,\na,b\n1,2\n", "has no first row with a name"),
+            ("```csv\na,b\n1,2\n```\n", "has no first row with a name"),
             ("a,b\n", "has no row"),
             ("a,b\n1,2,3\n", "has 2 names, but 3 values"),
         ] {
