@@ -1,23 +1,19 @@
-#!/usr/bin/python3
 """Lists each bucket under this node's role, and begins an upload where it may write. No object is changed."""
 
 import os
 import sys
 import time
 
-import boto3
 from botocore.exceptions import ClientError, NoCredentialsError
 
-# A new role takes a moment to reach every part of AWS.
-PATIENCE_SECONDS = 45
+import store
+
+# A new role takes a moment to reach every part of AWS, and a binding up to seven minutes on Google Cloud.
+PATIENCE_SECONDS = 420 if " gs://" in os.environ["GCLUSTER_BUCKETS"] else 45
 
 
 def try_out(access: str, url: str) -> None:
-    bucket, _, path = url.removeprefix("s3://").partition("/")
-    prefix = f"{path}/" if path else ""
-    # The distributions' boto3 is too old to read these variables itself.
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    s3 = boto3.Session().client("s3", endpoint_url=endpoint)
+    (bucket, prefix), s3 = store.split(url), store.client(url)
     for item in s3.list_objects_v2(Bucket=bucket, Prefix=prefix, MaxKeys=1).get("Contents", []):
         s3.head_object(Bucket=bucket, Key=item["Key"])
     if access == "write":

@@ -3,8 +3,8 @@
 set -euo pipefail
 # shellcheck source=src/node/scripts/lib.sh
 source "$GCLUSTER_LIB"
-# shellcheck source=plugins/spark/s3a.sh
-source "$GCLUSTER_PLUGIN_DIR/s3a.sh"
+# shellcheck source=plugins/spark/connectors.sh
+source "$GCLUSTER_PLUGIN_DIR/connectors.sh"
 
 read -r cores memory_mb < <(python3 "$GCLUSTER_PLUGIN_DIR/settings.py" worker)
 worker_options=""
@@ -52,6 +52,6 @@ END
 
 gcluster_private_ports spark 7077 8080-8081
 gcluster_note_folder /scratch/spark
-if wants_s3a && [[ $GCLUSTER_ROLE == master ]]; then fetch_s3a; fi
+if wants_connector && [[ $GCLUSTER_ROLE == master ]]; then fetch_connector; fi
 [[ $GCLUSTER_ROLE != master ]] || service spark-master master.Master --host master
 ! $GCLUSTER_RUNS_JOBS || service spark-worker worker.Worker spark://master:7077

@@ -42,6 +42,10 @@ def defaults() -> dict[str, str]:
     else:
         heap_mb = min(node.memory_mb for node in nodes)
     properties["spark.executor.memory"] = f"{heap_mb}m"
+    if " gs://" in os.environ["GCLUSTER_BUCKETS"]:
+        # Both would touch the folders above those that the nodes were given.
+        properties["spark.hadoop.fs.gs.create.items.conflict.check.enable"] = "false"
+        properties["spark.hadoop.fs.gs.implicit.dir.repair.enable"] = "false"
     if jars := os.environ["GCLUSTER_OPT_JARS"]:
         properties["spark.jars"] = jars.replace("\n", ",")
     if folders := os.environ["GCLUSTER_OPT_LIBRARY_PATH"]:

@@ -8,29 +8,30 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import boto3
-from botocore import UNSIGNED
-from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+
+import store
 
 AT_ONCE = 16
 SOURCE = os.environ["GCLUSTER_OPT_SOURCE"].rstrip("/")
-BUCKET, _, PATH = SOURCE.removeprefix("s3://").partition("/")
-PREFIX = f"{PATH}/" if PATH else ""
+BUCKET, PREFIX = store.split(SOURCE)
+HAS_ROLE = os.environ["GCLUSTER_HAS_ROLE"] == "true"
+# How often a new role is tried, three seconds apart.
+TRIES = 140 if SOURCE.startswith("gs://") else 15
 FOLDER = Path("/scratch", os.environ["GCLUSTER_OPT_FOLDER"] or SOURCE.rpartition("/")[2])
 
 
 def is_granted() -> bool:
     urls = (line.partition(" ")[2] for line in os.environ["GCLUSTER_BUCKETS"].splitlines())
-    return os.environ["GCLUSTER_HAS_ROLE"] == "true" and any(f"{SOURCE}/".startswith(f"{url}/") for url in urls)
+    return HAS_ROLE and any(f"{SOURCE}/".startswith(f"{url}/") for url in urls)
 
 
 def list_objects() -> tuple[Any, list[dict[str, Any]]]:
     """Under the node's role, which may be too new to work at once, or else as the public."""
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    for signature in [None] * 15 if is_granted() else [None, UNSIGNED]:
-        config = Config(signature_version=signature, max_pool_connections=4 * AT_ONCE, connect_timeout=10)
-        s3 = boto3.Session().client("s3", endpoint_url=endpoint, config=config)
+    # S3's libraries may also find keys, but Google's token comes only with a role.
+    own = [False] if HAS_ROLE or SOURCE.startswith("s3://") else []
+    for is_public in own * TRIES if is_granted() else [*own, True]:
+        s3 = store.client(SOURCE, is_public, 4 * AT_ONCE)
         try:
             pages = s3.get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=PREFIX)
             return s3, [item for page in pages for item in page.get("Contents", []) if not item["Key"].endswith("/")]

@@ -29,9 +29,13 @@ fn explain(error: reqwest::Error) -> String {
     }
 }
 
-async fn send(client: ClientBuilder, method: Method, url: &str) -> reqwest::Result<Response> {
-    let client = client.tls_certs_merge(AUTHORITIES.get().cloned().unwrap_or_default());
-    client.connect_timeout(TIMEOUT).read_timeout(TIMEOUT).build()?.request(method, url).send().await
+pub fn client(builder: ClientBuilder) -> reqwest::Result<Client> {
+    let builder = builder.tls_certs_merge(AUTHORITIES.get().cloned().unwrap_or_default());
+    builder.connect_timeout(TIMEOUT).read_timeout(TIMEOUT).build()
+}
+
+async fn send(builder: ClientBuilder, method: Method, url: &str) -> reqwest::Result<Response> {
+    client(builder)?.request(method, url).send().await
 }
 
 async fn get(client: ClientBuilder, url: &str) -> Result<Response, String> {

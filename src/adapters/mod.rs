@@ -11,6 +11,7 @@ pub mod hosts;
 pub mod http;
 mod offers;
 mod public_ip;
+mod reserved;
 pub mod ssh;
 pub mod system;
 

@@ -1,4 +1,4 @@
-//! Commands about a whole EC2 account: StarCluster's listings, consoles, key pairs and IAM policies.
+//! Commands about a whole cloud account: StarCluster's listings, consoles, key pairs and IAM policies.
 
 use std::path::PathBuf;
 

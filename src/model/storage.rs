@@ -32,15 +32,21 @@ checked_text!(
 );
 checked_text!(
     BucketUrl,
-    |text| text.strip_prefix("S3://").map_or(text.to_owned(), |rest| format!("s3://{rest}")),
+    |text| text
+        .split_once("://")
+        .map_or(text.to_owned(), |(scheme, rest)| format!("{}://{rest}", scheme.to_lowercase())),
     |text| {
-        let rest = text.strip_prefix("s3://").unwrap_or_default();
+        let (rest, signs) = match text.split_once("://") {
+            Some(("s3", rest)) => (rest, ".-"),
+            Some(("gs", rest)) => (rest, ".-_"),
+            _ => return false,
+        };
         let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
         // In a policy, these would stand for other paths too.
         let is_literal = !path.contains(|c: char| c.is_control() || "*?$".contains(c));
-        (3..=63).contains(&bucket.len()) && lower_case_with(bucket, ".-") && is_literal && path.len() <= 200
+        (3..=63).contains(&bucket.len()) && lower_case_with(bucket, signs) && is_literal && path.len() <= 200
     },
-    "a bucket or a folder in one, such as \"s3://datasets/imagenet\", without wildcards"
+    "a bucket or a folder in one, such as \"s3://datasets/imagenet\" or \"gs://datasets/imagenet\", without wildcards"
 );
 
 /// A `[volume.NAME]` table.
@@ -86,8 +92,12 @@ pub struct Bucket {
 impl Bucket {
     /// The bucket, and the folder in it, which may be empty.
     pub fn parts(&self) -> (&str, &str) {
-        let rest = self.url.0.trim_start_matches("s3://").trim_end_matches('/');
+        let rest = self.url.0.split_once("://").unwrap_or_default().1.trim_end_matches('/');
         rest.split_once('/').unwrap_or((rest, ""))
+    }
+
+    pub fn is_googles(&self) -> bool {
+        self.url.0.starts_with("gs://")
     }
 }
 

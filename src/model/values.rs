@@ -18,16 +18,20 @@ checked_text!(
 checked_text!(
     GroupId,
     str::to_lowercase,
-    |text| text.strip_prefix("sg-").is_some_and(|id| lower_case_with(id, "")),
-    "a security group's id, such as \"sg-0123456789abcdef0\""
+    is_resource_name,
+    "a security group's id, such as \"sg-0123456789abcdef0\", or on Google Cloud a network tag"
 );
 
 checked_text!(
     ReservationId,
     str::to_lowercase,
-    |text| text.strip_prefix("cr-").is_some_and(|id| !id.is_empty() && lower_case_with(id, "")),
-    "the id of a capacity reservation or of a capacity block's, such as \"cr-0123456789abcdef0\""
+    is_resource_name,
+    "the id of a capacity reservation or of a capacity block's, such as \"cr-0123456789abcdef0\", or on Google Cloud a reservation's name"
 );
+
+fn is_resource_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_lowercase()) && lower_case_with(text, "-") && text.len() <= 63
+}
 
 pub fn lower_case_with(text: &str, others: &str) -> bool {
     text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || others.contains(c))

@@ -15,7 +15,11 @@ pub(super) async fn open(env: &Env, region: Option<&Region>) -> Result<Box<dyn A
         return Err(Error::usage("this command takes one region"));
     }
     let (providers, flagged) = (&env.config.providers, env.flagged_location().filter(|_| region.is_none()));
-    let location = flagged.unwrap_or_else(|| providers.locate(region.or(env.regions.first())));
+    let region = region.or(env.regions.first());
+    let of_project =
+        providers.of_project_flag().filter(|it| region.is_none_or(|region| it.has_region(region)));
+    let location = flagged.or(of_project.map(|it| it.locate(&providers.settings, region)));
+    let location = location.unwrap_or_else(|| providers.locate(region));
     providers.named(location.provider.name)?.account(&location, &env.events).await
 }
 
@@ -31,7 +35,7 @@ pub async fn console(env: &Env, instance: &str) -> Result<String> {
         return open(env, None).await?.console(instance).await;
     };
     let region = env.regions.first().filter(|region| owner.has_region(region));
-    owner.console(&owner.locate(&providers.settings, region), instance, &env.events).await
+    owner.account(&owner.locate(&providers.settings, region), &env.events).await?.console(instance).await
 }
 
 pub fn policy(env: &Env, template: Option<&str>, for_selftest: bool, kind: &PolicyKind) -> Result<Value> {

@@ -63,12 +63,7 @@ pub trait Backend: Send + Sync {
 
     async fn account(&self, location: &Location, _events: &Events) -> Result<Box<dyn Account>> {
         let flags = if location.provider.has_existing_hosts { "--hosts".into() } else { location.flags() };
-        Err(Error::usage("this command is about an EC2 account").hint(format!("remove {flags}")))
-    }
-
-    /// What a node has written to its console.
-    async fn console(&self, location: &Location, id: &str, events: &Events) -> Result<String> {
-        self.account(location, events).await?.console(id).await
+        Err(Error::usage("this command is about a cloud account").hint(format!("remove {flags}")))
     }
 
     /// The least access policy for the template with this name.

@@ -99,6 +99,14 @@ class Control:
             client("s3").create_bucket(Bucket=bucket)
             client("s3").put_object(Bucket=bucket, Key=key, Body=text.encode())
 
+    def bucket(self, name: str, **options: Any) -> None:
+        """Makes a bucket of `objects` one of Cloud Storage's. Takes `uniform`, `public`, and what the `user_may`."""
+        self.world.project.storage.add(name, **options)
+
+    def reservations(self, records: list[Json]) -> None:
+        """The Google project now has just these, as its API lists them."""
+        self.world.project.reservations = records
+
     def disk(self, id: str, script: str) -> str:
         """Runs a script outside any node, with the volume's block device as $1."""
         command = ["unshare", "--mount", "bash", "-ec", script, "bash", self.world.disks[id].loop.path]
@@ -140,7 +148,7 @@ class Control:
                 self.world.reclaim(next(instance for instance in self.world.instances() if instance.id == id))
 
     def gce(self, kind: str) -> list[Json]:
-        """The Google project's `firewalls`, `instanceTemplates`, `disks` or `images`."""
+        """The Google project's `firewalls`, `instanceTemplates`, `disks`, `images` or `resourcePolicies`."""
         return list(self.world.project.things[kind].values())
 
     def instances(self) -> list[Json]:

@@ -95,7 +95,7 @@ def is_write(action: str) -> bool:
     return (
         not action.rpartition(".")[2]
         .lower()
-        .startswith(("describe", "get", "list", "aggregatedlist", "wait", "capacityhistory"))
+        .startswith(("describe", "get", "list", "aggregatedlist", "wait", "capacityhistory", "testiam"))
     )
 
 

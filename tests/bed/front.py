@@ -13,7 +13,7 @@ from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qs, parse_qsl, unquote, urlsplit
 
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug.test import Client
@@ -59,7 +59,7 @@ class Handler(BaseHTTPRequestHandler):
         """Answers, if the request is for the metadata service, S3 or Google."""
         url, signer = urlsplit(self.path), self.signer()
         if url.path.startswith((*discovery.APIS, "/token")):
-            self.serve_google(url.path, dict(parse_qsl(url.query)))
+            self.serve_google(url.path, {name: ",".join(values) for name, values in parse_qs(url.query).items()})
             return True
         if url.path.startswith("/computeMetadata/") and self.command == "GET":
             with self.world.lock:
@@ -75,6 +75,8 @@ class Handler(BaseHTTPRequestHandler):
             body, headers = text.encode(), [("x-aws-ec2-metadata-token-ttl-seconds", "60")]
         elif signer and signer[3] == "s3":
             status, body, headers = self.s3(signer[1], url.path, url.query)
+        elif unquote(url.path).split("/")[1] in self.world.project.storage.buckets:
+            status, body, headers = self.cloud_storage(url.path, url.query)
         else:
             return False
         self.send_response(status)
@@ -112,8 +114,21 @@ class Handler(BaseHTTPRequestHandler):
         call = {"action": "S3", "key": key, "region": "", "service": "s3", "request": request}
         if key != ADMIN and (denial := iam.denial(self.world, call)):
             return *services.refusal("s3", "AccessDenied", denial), []
+        return self.ask_s3(dict(self.headers), body)
+
+    def cloud_storage(self, path: str, query: str) -> tuple[int, bytes, list[tuple[str, str]]]:
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        token, parameters = self.headers.get("Authorization", "").removeprefix("Bearer "), dict(parse_qsl(query, True))
+        try:
+            self.world.project.storage.check_xml(token, self.command, unquote(path), parameters)
+        except discovery.Refusal as refusal:
+            return *services.refusal("s3", "AccessDenied", refusal.message), []
+        signed = f"AWS4-HMAC-SHA256 Credential={ADMIN}/20270101/us-east-1/s3/aws4_request, SignedHeaders=host, Signature=0"
+        return self.ask_s3(dict(self.headers) | {"Authorization": signed}, body)
+
+    def ask_s3(self, headers: dict[str, str], body: bytes) -> tuple[int, bytes, list[tuple[str, str]]]:
         with self.world.lock:
-            reply = self.moto.open(self.path, method=self.command, headers=list(self.headers.items()), data=body)
+            reply = self.moto.open(self.path, method=self.command, headers=list(headers.items()), data=body)
         return reply.status_code, reply.get_data(), list(reply.headers.items())
 
     def do_PUT(self) -> None:

@@ -59,11 +59,9 @@ fn watch_moves_what_is_left_of_the_workers_and_goes_back_to_spot() {
 
 #[test]
 #[ignore = "slow: many launches"]
-fn so_it_does_on_google_cloud_which_has_no_reservations_or_deadlines() {
+fn so_it_does_on_google_cloud() {
     let bed =
         Bed::on_gcp("[cluster.lab]\nsize = 2\ngpus = 'L4:1'\nshare_home = false\nmarket = 'spot-first'");
-    bed.fails("start lab --on-demand --set reservation=cr-0abc", 2, &["`reservation`"]);
-    bed.fails("run -c lab --deadline 60h --work 48h -- true", 2, &["`heal`"]);
     back_to_spot_and_to_another_zone(&bed);
 }
 

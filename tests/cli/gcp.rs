@@ -98,10 +98,7 @@ fn what_cannot_work_is_refused_before_any_change() {
         ("tags = { Team = 'vision' }", "forbids the label \"Team\""),
         ("tags = { team = 'Computer Vision' }", "lower-case letters"),
         ("efa = true", "no `efa` on Google Cloud"),
-        ("placement_group = true", "no `placement_group`"),
-        ("buckets = [{ url = 's3://data' }]", "service_account"),
         ("instance_profile = 'trainer'", "no `instance_profile`"),
-        ("security_groups = ['sg-1']", "use `ports`"),
         ("ebs_optimized = true", "no `ebs_optimized`"),
         (
             "heal = true\nservice_account = 'a@b.c'\nscopes = ['devstorage.read_only']",
@@ -136,7 +133,6 @@ fn what_cannot_work_is_refused_before_any_change() {
         1,
         &["does not allow you compute.instances.list", "check `project`"],
     );
-    bed.fails("listzones --region us-central1", 2, &["about an EC2 account"]);
     bed.write("google.json", bed.read("google.json").replace("valid", "revoked"));
     bed.fails(
         "listclusters",
@@ -223,8 +219,97 @@ fn a_launch_that_is_still_under_way_is_awaited_by_terminate() {
 }
 
 #[test]
-fn the_disk_of_a_worker_that_powered_itself_off_is_shown_counted_and_cleaned() {
+fn a_worker_that_powers_itself_off_deletes_its_disk_and_can_touch_nothing_else() {
     let bed = Bed::on_gcp(LAB);
+    bed.ok("start lab -s 1 -i g2-standard-4");
+    assert_eq!(bed.calls("projects.serviceAccounts.create").len(), 0);
+    bed.ok("addnode --yes");
+    let (master, worker) = (bed.running()[0].clone(), bed.id_of("node001"));
+    assert_eq!(master["record"]["serviceAccounts"], Value::Null);
+    let place =
+        format!("zones/{}/instances/{}", master["zone"].as_str().unwrap(), master["id"].as_str().unwrap());
+    assert_eq!(
+        bed.status_under_account(&worker, "GET", &format!("/compute/v1/projects/research/{place}")),
+        "403"
+    );
+
+    // A colleague who knows nothing of accounts can still look.
+    bed.fault("error", json!({ "action": "projects.serviceAccounts.get", "code": "forbidden" }));
+    bed.ok("leftovers").prints(&["service account"]);
+    bed.clear_faults();
+    bed.ok("limits --idle-timeout 4s");
+    bed.delete_state();
+    eventually("it is deleted", || bed.state_of(&worker) == "terminated");
+    assert_eq!(column(&bed.ask("gce", json!({ "kind": "disks" })), "name"), json!([master["id"]]));
+    bed.ok("terminate -y");
+    bed.assert_clean();
+}
+
+#[test]
+fn an_organisation_that_forbids_service_accounts_still_gets_its_cluster() {
+    let bed = Bed::on_gcp(LAB);
+    bed.fault("error", json!({ "action": "projects.serviceAccounts.get", "code": "accessNotConfigured" }));
+    bed.ok("start lab --dry-run").prints(&["keeps its disk", "gcloud services enable iam.googleapis.com"]);
+    bed.clear_faults();
+    let message = "Service account creation is not allowed on this project.";
+    let action = "projects.serviceAccounts.create";
+    bed.fault("error", json!({ "action": action, "code": "failedPrecondition", "message": message }));
+    bed.ok("start lab").says(&["will keep its disk", "disable-enforce iam.disableServiceAccountCreation"]);
+    bed.ok("terminate -y");
+    bed.assert_clean();
+}
+
+#[test]
+fn the_projects_instances_zones_regions_and_images_are_listed() {
+    let bed = Bed::on_gcp("[cluster.lab]\nsize = 1\ninstance_type = 'e2-standard-2'");
+    let list = |command: &str| bed.json(&format!("{command} --project research"));
+    assert_eq!(column(&list("listregions"), "region"), json!(["us-central1", "europe-west4"]));
+    assert_eq!(
+        column(&bed.json("listzones -r europe-west4"), "zone"),
+        json!(["europe-west4-a", "europe-west4-b"])
+    );
+    assert_eq!(
+        list("listpublic")[3],
+        json!({ "alias": "debian-12", "x86_64": "debian-12-v20261101", "arm64": null, "has_gpu_driver": false })
+    );
+    for (command, piece) in [
+        ("listspots", "no spot requests"),
+        ("listkeypairs", "no key pairs"),
+        ("createkey mine", "no key pairs"),
+        ("listimages -x", "cannot list the images"),
+    ] {
+        bed.fails(&format!("{command} --project research"), 2, &[piece]);
+    }
+    let id = bed.json("start lab")["nodes"][0]["id"].take();
+    let labels = json!({ "labelFingerprint": bed.running()[0]["record"]["labelFingerprint"], "labels": {} });
+    let row = |rows: Value| json!(["id", "cluster", "name", "state"].map(|key| &rows[0][key]));
+    assert_eq!(row(list("listinstances")), json!([id, "lab", "master", "running"]));
+    bed.gce(&format!("zones/us-central1-a/instances/{}/setLabels", id.as_str().unwrap()), &labels);
+    assert_eq!(row(list("listinstances")), json!([id, null, null, "running"]));
+}
+
+#[test]
+fn cost_counts_each_day_at_that_days_spot_price() {
+    let bed = Bed::on_gcp(
+        "[cluster.lab]\nsize = 1\ninstance_type = 'g2-standard-4'\nmarket = 'spot'\nmax_lifetime = 'off'",
+    );
+    bed.fault("clock", json!({ "backdate": 12 * 86400 }));
+    bed.ok("start lab");
+    let spent = || bed.json("cost")["items"][0]["spent"].as_f64().unwrap();
+    assert!((spent() - 24.0 * (2.0 * 0.3 + 10.0 * 0.2)).abs() < 0.1, "{}", spent());
+    bed.fault("error", json!({ "action": "advice.capacityHistory", "code": "forbidden" }));
+    assert!((spent() - 24.0 * 12.0 * 0.2).abs() < 0.1, "{}", spent());
+}
+
+#[test]
+fn without_the_right_to_make_accounts_such_a_disk_is_shown_counted_and_cleaned() {
+    let bed = Bed::on_gcp(LAB);
+    let mut role = bed.json("iam-policy lab");
+    role["includedPermissions"]
+        .as_array_mut()
+        .unwrap()
+        .retain(|it| it.as_str().unwrap().starts_with("compute."));
+    bed.ask("grant", json!({ "roles": [role] }));
     let began = std::time::Instant::now();
     bed.ok("start lab --max-lifetime 1h").says(&["keeps its disk, which bills"]);
     let disks = || bed.ask("gce", json!({ "kind": "disks" })).as_array().unwrap().len();

@@ -15,19 +15,16 @@ fn healing(more: &str) -> Bed {
 /// The status of a call that a node makes under its own account, about another instance.
 fn status_of(bed: &Bed, from: &Value, method: &str, to: &Value, verb: &str) -> String {
     let (id, zone) = (to["id"].as_str().unwrap(), to["zone"].as_str().unwrap());
-    let script = format!(
-        r#"token=$(curl -sH 'Metadata-Flavor: Google' {0}/computeMetadata/v1/instance/service-accounts/default/token | cut -d'"' -f4)
-        curl -so /dev/null -w '%{{http_code}}' -X {method} -H "Authorization: Bearer $token" \
-            "{0}/compute/v1/projects/research/zones/{zone}/instances/{id}{verb}?requestId=$(cat /proc/sys/kernel/random/uuid)""#,
-        Bed::SERVER
-    );
-    bed.on(from["id"].as_str().unwrap(), &script)
+    let request = "requestId=$(cat /proc/sys/kernel/random/uuid)";
+    let path = format!("/compute/v1/projects/research/zones/{zone}/instances/{id}{verb}?{request}");
+    bed.status_under_account(from["id"].as_str().unwrap(), method, &path)
 }
 
 #[test]
 #[ignore = "slow: sends the master its gcluster"]
 fn the_master_heals_under_an_account_that_can_change_only_its_own_cluster() {
-    let bed = healing("");
+    let bed = healing("placement_group = true");
+    bed.ask("grant", json!({ "roles": [bed.json("iam-policy lab")] }));
     bed.at_boot(0, "echo on the console");
     bed.ok("start lab");
     bed.ok("start lab-x -c lab --set heal=false -s 1");
@@ -171,15 +168,26 @@ fn max_price_holds_at_launch_and_while_watching_and_bounds_the_budget() {
 
 #[test]
 #[ignore = "slow: installs Slurm, and sends the master its gcluster"]
-fn a_job_with_a_deadline_goes_on_in_another_zone() {
+fn a_job_with_a_deadline_goes_on_on_demand_and_then_on_spot_in_another_zone() {
     let bed = Bed::on_gcp("[cluster.lab]\nsize = 2\ngpus = 'L4:1'\nheal_binary = 'linux'");
     bed.shell("strip -o linux \"$GCLUSTER_BIN\"").exits(0);
-    let job = "echo begun; [ -n \"$SLURM_RESTART_COUNT\" ] || sleep 900";
-    let mut run = bed.spawn(&format!("run lab --yes --down --deadline 4h --work 1h -- '{job}'"));
+    let job = "echo begun $SLURM_RESTART_COUNT.; [ \"$SLURM_RESTART_COUNT\" = 2 ] || sleep 1800";
+    let mut run = bed.spawn(&format!("run lab --yes --down --deadline 60h --work 48h -- '{job}'"));
     run.await_stdout("begun");
     let home = bed.running()[0]["zone"].clone();
-    bed.fault("no-capacity", json!({ "market": "spot", "zone": home }));
+    bed.fault("no-capacity", json!({ "market": "spot" }));
     bed.reclaim("node001");
+    let status = || bed.json("jobs")[0]["deadline"].take();
+    eventually("it asks for spot", || status()["spot_tries"].as_u64() > Some(0));
+    assert_eq!(bed.running().len(), 1);
+
+    let ahead = status()["slack_seconds"].as_i64().unwrap() - 3 * 3600;
+    bed.fault("clock", json!({ "ahead": ahead, "backdate": -ahead }));
+    eventually_within(600, "it runs on demand", || run.stdout().contains("begun 1."));
+    assert_eq!(status()["market"], "on-demand");
+    bed.clear_faults();
+    bed.fault("clock", json!({ "ahead": ahead + 600, "backdate": -ahead - 600 }));
+    bed.fault("no-capacity", json!({ "market": "spot", "zone": home }));
     run.wait().exits(0).says(&["expected to cost", "is terminated"]).prints(&["the job was requeued"]);
     let last = bed.instances().pop().unwrap();
     assert!(last["spot"] == true && last["zone"] != home, "{last}");

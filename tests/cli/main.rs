@@ -24,6 +24,8 @@ mod files;
 mod finding;
 mod formats;
 mod gcp;
+mod gcp_buckets;
+mod gcp_capacity;
 mod gcp_heal;
 mod gcp_launch;
 mod guard;

@@ -49,6 +49,26 @@ impl Backend for Ec2Backend {
             let error = Error::usage("`subnet` is not a subnet's id");
             return Err(("subnet", error.hint("an id looks like \"subnet-0123456789abcdef0\"")));
         }
+        if template.security_groups.iter().any(|id| !id.0.starts_with("sg-")) {
+            let error = Error::usage("`security_groups` has what is not a security group's id");
+            return Err(("security_groups", error.hint("an id looks like \"sg-0123456789abcdef0\"")));
+        }
+        if template
+            .pools()
+            .iter()
+            .filter_map(|pool| pool.spec.reservation.as_ref())
+            .any(|id| !id.0.starts_with("cr-"))
+        {
+            let error = Error::usage("`reservation` is not a capacity reservation's id");
+            return Err(("reservation", error.hint("an id looks like \"cr-0123456789abcdef0\"")));
+        }
+        if let Some(bucket) = template.buckets.iter().find(|it| it.is_googles()) {
+            let error = Error::usage(format!("nodes on EC2 cannot be given {}", bucket.url));
+            return Err((
+                "buckets",
+                error.hint("name a path in S3; `stage` copies a public gs:// path without `buckets`"),
+            ));
+        }
         Ok(())
     }
 

@@ -2,15 +2,12 @@
 
 use aws_sdk_ec2::error::ProvideErrorMetadata;
 use aws_sdk_ec2::primitives::DateTime;
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Ec2;
-use crate::model::{Error, InstanceType, Kind, Pool, ReservationId, Result};
+use crate::adapters::reserved::{self, LEAST_USEFUL, time};
+use crate::model::{Error, Kind, Pool, ReservationId, Result};
 use crate::ports::Provider;
-
-/// A node that would end sooner than this is not worth launching.
-const LEAST_USEFUL: i64 = 5 * 60;
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Reservation {
@@ -18,10 +15,6 @@ pub struct Reservation {
     pub zone: String,
     /// Of a block: when EC2 begins to terminate its nodes.
     pub ends: Option<i64>,
-}
-
-fn time(second: i64) -> String {
-    Timestamp::from_second(second).unwrap_or_default().strftime("%F %H:%M UTC").to_string()
 }
 
 impl Reservation {
@@ -32,10 +25,7 @@ impl Reservation {
                 self.id,
                 time(ends)
             ),
-            None => format!(
-                "The reservation {} bills also while no node uses it, until you cancel it; gcluster counts only its nodes' time.",
-                self.id
-            ),
+            None => reserved::bills_unused(&self.id),
         }
     }
 }
@@ -68,12 +58,7 @@ impl Ec2 {
         let lead = if kind.starts_with("p6e-") { 60 * 60 } else { 30 * 60 };
         let ends = found.end_date().filter(|_| is_block).map(|end| end.secs() - lead);
 
-        if !pool.spec.instance_type.is_empty() && !pool.spec.instance_type.iter().any(|it| it.0 == kind) {
-            return Err(Error::usage(format!(
-                "the reservation {id} is for {kind}, which `instance_type` does not list"
-            ))
-            .hint("remove `instance_type`"));
-        } else if is_block && pool.is_master() {
+        if is_block && pool.is_master() {
             return Err(Error::usage(format!("EC2 terminates the nodes of the capacity block {id} when it ends, and a master holds your files"))
                 .hint("make the size 2 or more: the master is then a small node outside the block"));
         }
@@ -87,19 +72,14 @@ impl Ec2 {
             )
             .hint("`start --wait 2h` keeps trying"));
         } else if state != "active" || has_ended {
-            let state = if state == "active" { "about to end" } else { state };
-            return Err(Error::new(Kind::OverQuota, format!("the reservation {id} is {state}"))
-                .hint("start a cluster with another; `gcluster start --master-only` gives you the files of a stopped one"));
+            return Err(reserved::unusable(&id, if state == "active" { "about to end" } else { state }));
         }
-        let total = found.total_instance_count().unwrap_or_default().unsigned_abs() as usize;
-        if total < pool.numbers.len() {
-            return Err(Error::usage(format!(
-                "the reservation {id} holds {total} of the {} nodes that are to be in it",
-                pool.numbers.len()
-            ))
-            .hint("ask for fewer; `size` counts the master, which is outside it"));
-        }
-        pool.spec.instance_type = vec![InstanceType(kind.to_owned())];
+        reserved::fit(
+            pool,
+            &id,
+            kind,
+            found.total_instance_count().unwrap_or_default().unsigned_abs() as usize,
+        )?;
         Ok(Some(Reservation { id, zone: found.availability_zone.unwrap_or_default(), ends }))
     }
 }

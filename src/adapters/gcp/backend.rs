@@ -5,7 +5,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::calls::{items, read, request};
 use super::{Gcp, policy, rules};
 use crate::adapters::cloud;
 use crate::model::{
@@ -63,30 +62,17 @@ impl Backend for GcpBackend {
         Ok(Arc::new(Gcp::open(location, &registry.events)?))
     }
 
-    async fn account(&self, _: &Location, _: &Events) -> Result<Box<dyn Account>> {
-        Err(Error::usage("this command is about an EC2 account").hint("on Google Cloud, use gcloud"))
+    async fn account(&self, location: &Location, events: &Events) -> Result<Box<dyn Account>> {
+        Ok(Box::new(Gcp::open(location, events)?))
     }
 
     fn policy(&self, name: &str, template: &Template, kind: &PolicyKind, events: &Events) -> Result<Value> {
         policy::role(name, template, kind, events)
     }
 
-    async fn console(&self, location: &Location, id: &str, events: &Events) -> Result<String> {
-        let gcp = Gcp::open(location, events)?;
-        let Some(node) = gcp.nodes(None).await?.into_iter().find(|node| node.id == id) else {
-            return Err(Error::failed(format!("{} has no node {id}", gcp.location))
-                .hint("Google keeps no console of an instance that is deleted; --region looks elsewhere"));
-        };
-        if node.is_off() {
-            return Err(Error::failed(format!("{id} is off, and Google keeps a console only while it runs")));
-        }
-        let request = request!(gcp, instances.get_serial_port_output, node);
-        Ok(read!("compute.instances.getSerialPortOutput", request)?.contents.unwrap_or_default())
-    }
-
     async fn regions(&self, location: &Location, events: &Events) -> Result<Vec<Location>> {
         let gcp = Gcp::open(&Location { region: "us-central1".into(), ..location.clone() }, events)?;
-        let names = items!("compute.regions.list", request!(gcp, regions.list)).filter_map(|it| it.name);
+        let names = gcp.region_names().await?.into_iter();
         Ok(names.map(|region| Location { region, ..gcp.location.clone() }).collect())
     }
 }

@@ -80,6 +80,15 @@ impl Failure {
         ["insufficientCapacity", "RESOURCE_POOL_EXHAUSTED", "STOCKOUT"].iter().any(|word| self.says(word))
     }
 
+    fn is_disabled(&self) -> bool {
+        self.says("accessNotConfigured") || self.says("SERVICE_DISABLED")
+    }
+
+    /// A permission is missing.
+    pub fn is_denial(&self) -> bool {
+        self.status == 403 && !self.is_transient() && !self.is_disabled()
+    }
+
     pub fn is_transient(&self) -> bool {
         (self.is_unsure && self.status != 200) || self.status == 429 || self.says("rateLimitExceeded")
     }
@@ -100,7 +109,7 @@ impl From<Failure> for Error {
                 || message.contains("creation is not allowed") =>
             {
                 (
-                    "your organisation forbids new service accounts, and `heal` needs one".to_owned(),
+                    "your organisation forbids new service accounts".to_owned(),
                     "set `service_account` to one that exists, or have an administrator run `gcloud resource-manager \
                  org-policies disable-enforce iam.disableServiceAccountCreation --project PROJECT`",
                 )
@@ -110,11 +119,12 @@ impl From<Failure> for Error {
                 "set `public_ip = false` and `proxy_jump`, or have an administrator run \
                  `gcloud org-policies reset compute.vmExternalIpAccess --project PROJECT`",
             ),
-            _ if failure.says("accessNotConfigured") || failure.says("SERVICE_DISABLED") => {
+            _ if failure.is_disabled() => {
                 let (title, service) = match action.split('.').next() {
                     Some("iam") => ("IAM", "iam"),
                     Some("resourcemanager") => ("Cloud Resource Manager", "cloudresourcemanager"),
                     Some("cloudbilling") => ("Cloud Billing", "cloudbilling"),
+                    Some("storage") => ("Cloud Storage", "storage"),
                     _ => ("Compute Engine", "compute"),
                 };
                 let error =
@@ -122,7 +132,7 @@ impl From<Failure> for Error {
                 return error.hint(format!("run `gcloud services enable {service}.googleapis.com`"));
             }
             _ if failure.says("quotaExceeded") => (format!("a quota is too low for {action}"), MORE_QUOTA),
-            403 if !failure.is_transient() => (
+            _ if failure.is_denial() => (
                 format!("Google Cloud does not allow you {action}"),
                 "check `project`; `gcluster iam-policy >role.json` writes the role that you need, which an administrator grants with \
                  `gcloud iam roles create gcluster --project PROJECT --file role.json` and `gcloud projects \
@@ -250,13 +260,18 @@ impl Gcp {
             if began.elapsed() > LONGEST_OPERATION {
                 return Err(unsure(format!("the operation {name} does not end")));
             }
-            let waited = match &operation.zone {
-                Some(zone) => {
+            let waited = match (&operation.zone, &operation.region) {
+                (Some(zone), _) => {
                     let request = self.session.zone_operations().await.map_err(no_client)?.wait();
                     let request = request.set_project(&self.project).set_zone(last(zone));
                     read!("compute.zoneOperations.get", request.set_operation(&name))
                 }
-                None => {
+                (None, Some(region)) => {
+                    let request = self.session.region_operations().await.map_err(no_client)?.wait();
+                    let request = request.set_project(&self.project).set_region(last(region));
+                    read!("compute.regionOperations.get", request.set_operation(&name))
+                }
+                (None, None) => {
                     let request = self.session.global_operations().await.map_err(no_client)?.wait();
                     let request = request.set_project(&self.project);
                     read!("compute.globalOperations.get", request.set_operation(&name))

@@ -17,6 +17,8 @@ const WITH_PERSISTENT_DISK: [&str; 19] = [
     "a2-", "a3-edge", "a3-high", "a3-mega", "c2-", "c2d-", "c3-", "c3d-", "e2-", "f1-", "g1-", "g2-", "m1-",
     "m2-", "m3-", "n1-", "n2", "t2", "z3-",
 ];
+/// Those of them that take Hyperdisk Balanced too.
+const WITH_EITHER_DISK: [&str; 7] = ["a3-", "c3-", "c3d-", "m1-", "m2-", "m3-", "z3-"];
 const NOT_ON_DEMAND: [&str; 5] = ["a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g", "a3-ultra", "a4"];
 
 #[derive(Clone, Debug)]
@@ -59,6 +61,10 @@ impl Machine {
 
     pub fn takes_persistent_disks(&self) -> bool {
         WITH_PERSISTENT_DISK.iter().any(|start| self.name.starts_with(start))
+    }
+
+    pub fn takes_hyperdisk(&self) -> bool {
+        !self.takes_persistent_disks() || WITH_EITHER_DISK.iter().any(|start| self.name.starts_with(start))
     }
 
     /// The API counts its part of a GPU as one. That needs a vGPU driver.
@@ -149,11 +155,7 @@ impl Catalog {
     /// The named types with these GPUs; or with no names, all that have them; or with neither, the small ones.
     pub fn select(&self, names: &[InstanceType], gpus: Option<&Gpus>) -> Result<Vec<Machine>> {
         match (names, gpus) {
-            ([], None) => {
-                let small = self.types.values().filter(|it| it.vcpus == 2 && it.memory_gib >= 7.0);
-                let plain = small.filter(|it| !it.is_shared && it.gpus.is_none());
-                Ok(plain.filter(|it| it.takes_persistent_disks()).cloned().collect())
-            }
+            ([], None) => Ok(self.small(Machine::takes_persistent_disks)),
             ([], Some(gpus)) => {
                 let built_in: Vec<Machine> = self.types.values().filter(|it| it.has(gpus)).cloned().collect();
                 match self.types.get(&format!("{ATTACHABLE}-standard-{}", 4 * gpus.per_node())) {
@@ -164,6 +166,12 @@ impl Catalog {
             }
             _ => names.iter().map(|name| self.named(&name.0, gpus)).collect(),
         }
+    }
+
+    /// The types for a master beside GPU workers.
+    pub fn small(&self, takes_disks: fn(&Machine) -> bool) -> Vec<Machine> {
+        let small = self.types.values().filter(|it| it.vcpus == 2 && it.memory_gib >= 7.0);
+        small.filter(|it| !it.is_shared && it.gpus.is_none() && takes_disks(it)).cloned().collect()
     }
 
     fn named(&self, name: &str, gpus: Option<&Gpus>) -> Result<Machine> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use google_cloud_compute_v1::model::{Project, Quota};
 
+use super::accounts::needs_accounts;
 use super::calls::{MORE_QUOTA, read, request};
 use super::preflight::GcpLauncher;
 use crate::model::{Error, Finding, Launch, Market, Offer, error};
@@ -19,6 +20,10 @@ impl GcpLauncher {
         let allowed = "reading is allowed; Google Cloud cannot try a launch without making it";
         let mut findings = vec![Finding::new("permissions", Ok(allowed.into()))];
         findings.extend(check_quotas(&quotas, launches));
+        if needs_accounts(&self.template) {
+            let checked = tokio::try_join!(self.gcp.check_accounts(), self.check_buckets());
+            findings.push(Finding::new("service accounts", checked.map(|_| "they can be looked up".into())));
+        }
         if uses_os_login(&project) {
             let trouble = "the project uses OS Login, which gcluster turns off for its own nodes";
             let hint = "if the policy compute.requireOsLogin forbids that, ask for an exception";

@@ -13,12 +13,13 @@ use super::calls::{IgnoreStatus, change, items, request};
 use super::inventory::FIREWALL_RULE;
 use super::{Gcp, REGION_LABEL, last};
 use crate::adapters::{fs, public_ip, short_hash};
-use crate::model::{IngressSource, Labels, Port, Protocol, Resource, Result, error, labels};
+use crate::model::{Error, GroupId, IngressSource, Labels, Port, Protocol, Resource, Result, error, labels};
 use crate::ports;
 
 /// Lower numbers win. The default network's own rules, which open SSH to the world, have 65534.
 const ALLOW: i32 = 900;
 const DENY: i32 = 901;
+const USUAL: i32 = 1000;
 
 /// Rules take no labels, so this is their description.
 #[derive(Clone, Deserialize, Serialize)]
@@ -111,6 +112,40 @@ impl Gcp {
             (self.is_of(&rule.labels, cluster) && it.name? == rule.name()).then_some(rule)
         });
         Ok(rules.collect())
+    }
+
+    /// For `security_groups`: each tag must have rules of the user's, and the cluster's own must not override them.
+    pub(super) async fn check_network_tags(&self, tags: &[GroupId], network: &str) -> Result<()> {
+        if tags.is_empty() {
+            return Ok(());
+        }
+        let all = Vec::from_iter(items!("compute.firewalls.list", request!(self, firewalls.list)));
+        let in_network = all.iter().filter(|it| it.network.as_deref() == Some(network));
+        for GroupId(tag) in tags {
+            let rules = Vec::from_iter(in_network.clone().filter(|it| it.target_tags.contains(tag)));
+            if rules.is_empty() {
+                let message =
+                    format!("no firewall rule of the network {} is for the tag {tag}", last(network));
+                return Err(Error::usage(message).hint(
+                    "on Google Cloud, `security_groups` lists network tags; `gcloud compute firewall-rules list` shows the rules",
+                ));
+            }
+            let lets_in = |it: &Firewall| {
+                let is_egress = it.direction.as_ref().and_then(|it| it.name()) == Some("EGRESS");
+                !it.allowed.is_empty() && !is_egress && it.disabled != Some(true)
+            };
+            if let Some(rule) = rules.iter().find(|it| lets_in(it) && it.priority.unwrap_or(USUAL) > ALLOW) {
+                let name = rule.name.as_deref().unwrap_or_default();
+                let message = format!(
+                    "the firewall rule {name} would lose to the cluster's own, which denies all else"
+                );
+                let hint = format!(
+                    "run `gcloud compute firewall-rules update {name} --priority {ALLOW}`, or use `ports`"
+                );
+                return Err(Error::usage(message).hint(hint));
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn delete_rule(&self, name: &str) -> Result<()> {

@@ -24,8 +24,12 @@ pub fn has_open_driver(path: &str) -> bool {
     path.starts_with("projects/deeplearning-platform-release/") && branch >= Some(580)
 }
 
+pub fn aliases() -> impl Iterator<Item = &'static str> {
+    ALIASES.iter().map(|alias| alias.0)
+}
+
 pub fn is_alias(name: &str) -> bool {
-    ALIASES.iter().any(|alias| alias.0 == name)
+    aliases().any(|alias| alias == name)
 }
 
 pub struct BootImage {

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::boot_keys::BootKeys;
 use super::calls::{CALLS_AT_ONCE, IgnoreStatus, change, items, pages, request, request_id};
-use super::{Gcp, REGION_LABEL, labels_of, last, with_label};
+use super::{Gcp, REGION_LABEL, labels_of, last, time, with_label};
 use crate::model::{Error, Labels, Market, Node, NodeState, Resource, Result, labels, names};
 use crate::ports::Images;
 
@@ -44,13 +44,10 @@ impl InstanceCache {
     }
 }
 
-fn time(text: &Option<String>) -> Option<i64> {
-    Some(text.as_ref()?.parse::<jiff::Timestamp>().ok()?.as_second())
-}
-
-fn node(instance: &Instance) -> Node {
+pub fn node(instance: &Instance) -> Node {
     let (id, labels) = (instance.name.clone().unwrap_or_default(), labels_of(&instance.labels));
-    let number = id.rsplit('-').nth(1).and_then(names::number).unwrap_or_default();
+    let number =
+        labels.get(labels::CLUSTER).and_then(|_| names::number(id.rsplit('-').nth(1)?)).unwrap_or_default();
     let first = labels.get(labels::FIRST_NODE).and_then(|first| first.parse().ok()).unwrap_or_default();
     let is_worker = number != names::MASTER;
     let state = match instance.status.as_ref().and_then(|status| status.name()).unwrap_or_default() {
@@ -99,15 +96,22 @@ impl Gcp {
         Err(Error::failed(format!("Google Cloud cannot reach {zone} now")).hint("run this again later"))
     }
 
-    pub(super) async fn nodes(&self, cluster: Option<&str>) -> Result<Vec<Node>> {
-        let request =
-            request!(self, instances.aggregated_list).set_filter(with_label(labels::CLUSTER, cluster));
-        let (asked, mut nodes) = (Instant::now(), Vec::new());
+    /// The region's.
+    pub(super) async fn list_instances(&self, filter: Option<String>) -> Result<Vec<Instance>> {
+        let (request, mut found) =
+            (request!(self, instances.aggregated_list).set_or_clear_filter(filter), Vec::new());
         for page in pages!("compute.instances.list", request) {
             self.check_reached(&page.unreachables)?;
-            let in_region = page.items.iter().filter(|(scope, _)| self.is_in_region(scope));
-            nodes.extend(in_region.flat_map(|(_, list)| &list.instances).map(node));
+            let in_region = page.items.into_iter().filter(|(scope, _)| self.is_in_region(scope));
+            found.extend(in_region.flat_map(|(_, list)| list.instances));
         }
+        Ok(found)
+    }
+
+    pub(super) async fn nodes(&self, cluster: Option<&str>) -> Result<Vec<Node>> {
+        let asked = Instant::now();
+        let listed = self.list_instances(Some(with_label(labels::CLUSTER, cluster))).await?;
+        let mut nodes = Vec::from_iter(listed.iter().map(node));
         let known = |id: &str| self.instances.lock().get(id).map(|it| it.boot_keys.clone());
         let reads: Vec<_> =
             nodes.iter().map(|node| self.boot_keys(node, known(&node.id).unwrap_or_default())).collect();
@@ -167,11 +171,10 @@ impl Gcp {
         let images = images.into_iter().map(|image| Resource::new(TEMPORARY_IMAGE, &image.id, image.labels));
         found.extend(images.filter(|image| self.is_of(&image.labels, cluster)));
         found.extend(rules.iter().map(|rule| rule.resource()));
-        let marked = rules.iter().filter(|rule| rule.labels.get(labels::ROLES).is_some());
-        for labels in
-            BTreeMap::from_iter(marked.map(|it| (it.labels.get(labels::CLUSTER), &it.labels))).values()
-        {
-            found.extend(self.accounts_behind(labels).await?);
+        let by_cluster =
+            BTreeMap::from_iter(rules.iter().map(|it| (it.labels.get(labels::CLUSTER), &it.labels)));
+        for labels in by_cluster.values() {
+            found.extend(self.behind(labels).await?);
         }
         for disk in disks.into_iter().filter(|disk| disk.state != "deleting".into()) {
             let (id, zone) = (&disk.id, &disk.zone);

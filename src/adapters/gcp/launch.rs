@@ -7,18 +7,22 @@ use google_cloud_compute_v1::model::{
 };
 use serde_json::{Value, json};
 
-use super::REGION_LABEL;
-use super::accounts::{Role, SERVICE_ACCOUNT, makes_accounts};
+use super::accounts::{Role, needs_accounts};
 use super::calls::{Failure, IgnoreStatus, MORE_QUOTA, change, request};
-use super::firewall::{Kind, Rule, network_tag};
+use super::firewall::{Kind, network_tag};
 use super::inventory::{INSTANCE_TEMPLATE, ZONE_LABEL};
-use super::preflight::{GcpLauncher, kept_max_price};
+use super::offers::{DELETES_ITSELF, ENDS, IS_PLACED, kept_max_price};
+use super::preflight::GcpLauncher;
+use super::{REGION_LABEL, placement};
 use crate::model::{
     Error, ErrorContext, Finding, Labels, Launch, LaunchError, Node, NodeState, Offer, Port, Preflight,
     Resource, Result, labels, names, text,
 };
 use crate::node;
 use crate::ports::{Launcher, Provider};
+
+/// How much of a cluster's name fits before the hash that IAM's conditions look for.
+pub const LONGEST_IN_NAME: usize = 30;
 
 #[async_trait]
 impl Launcher for GcpLauncher {
@@ -28,34 +32,7 @@ impl Launcher for GcpLauncher {
 
     async fn prepare(&self, labels: &Labels, ports: &[Port], exclusive: bool) -> Result<()> {
         self.adopt(labels).await?;
-        let mut kinds = vec![Kind::Members, Kind::NoOneElse];
-        for port in std::iter::once(&Port::SSH).chain(ports) {
-            let sources = port.from.map_or_else(|| self.template.ssh_from.clone(), |source| vec![source]);
-            kinds.extend(sources.into_iter().filter_map(|source| Kind::new(port, source, self.own_ip)));
-        }
-        let (gcp, cluster) = (&self.gcp, labels.get(labels::CLUSTER).unwrap_or_default());
-        let (mut labels, has_accounts) =
-            (labels.clone().with(REGION_LABEL, &gcp.location.region), makes_accounts(&self.template));
-        if has_accounts {
-            labels = labels.with(labels::ROLES, true);
-            gcp.check_accounts(&labels).await?;
-            // An earlier cluster's would stay as they are, and not say that there are accounts.
-            if exclusive
-                && gcp.rules(Some(cluster)).await?.iter().any(|it| it.labels.get(labels::ROLES).is_none())
-            {
-                gcp.set_rules(cluster, &[], true).await?;
-            }
-        }
-        let rule = |kind| Rule { labels: labels.clone(), network: self.network.clone(), kind };
-        let rules: Vec<Rule> = kinds.into_iter().map(rule).collect();
-        if exclusive {
-            rules.iter().for_each(|rule| self.made.add(rule.resource()));
-        }
-        gcp.set_rules(cluster, &rules, exclusive).await?;
-        for role in Role::ALL.into_iter().filter(|_| has_accounts && exclusive) {
-            self.made.add(Resource::new(SERVICE_ACCOUNT, &gcp.email(cluster, role), labels.clone()));
-        }
-        if has_accounts { gcp.make_accounts(cluster).await } else { Ok(()) }
+        self.make_shared(labels, ports, exclusive).await
     }
 
     /// Also ends the workers that have powered themselves off, whose disks still bill.
@@ -71,7 +48,8 @@ impl Launcher for GcpLauncher {
 
     fn preview(&self, cluster: &str, offer: &Offer) -> Option<(&'static str, Value)> {
         let labels = Labels(self.template.tags.0.clone()).with(labels::CLUSTER, cluster);
-        Some(("instance_template", self.properties(offer, &labels, Vec::new())))
+        let has_account = self.may_make_accounts || needs_accounts(&self.template);
+        Some(("instance_template", self.properties(offer, &labels, has_account, Vec::new())))
     }
 
     async fn diagnose(&self, launches: &[Launch]) -> Vec<Finding> {
@@ -81,8 +59,11 @@ impl Launcher for GcpLauncher {
     async fn launch(&self, launch: &Launch) -> Result<Vec<Node>, LaunchError> {
         let (gcp, cluster) = (&self.gcp, launch.labels.get(labels::CLUSTER).unwrap_or_default());
         let ((prefix, ending), labels) = (self.name_parts(launch), self.node_labels(launch));
-        let (name, deletes_itself) =
-            (format!("{prefix}-{ending}"), self.template.heal && launch.first != names::MASTER);
+        let (name, is_worker) = (format!("{prefix}-{ending}"), launch.offer.terms[DELETES_ITSELF] == true);
+        let has_account = !is_worker
+            || self.template.service_account.is_some()
+            || self.has_workers_account(cluster).await?;
+        let deletes_itself = is_worker && has_account;
         let boot = vec![
             (
                 "startup-script",
@@ -90,8 +71,12 @@ impl Launcher for GcpLauncher {
             ),
             ("user-data", node::cloud_settings()),
         ];
-        let properties =
-            serde_json::from_value::<InstanceProperties>(self.properties(&launch.offer, &labels, boot));
+        let properties = serde_json::from_value::<InstanceProperties>(self.properties(
+            &launch.offer,
+            &labels,
+            has_account,
+            boot,
+        ));
         let properties = properties.context("a saved launch is damaged")?;
         let template = InstanceTemplate::new().set_name(&name).set_properties(properties);
         let request = request!(gcp, instance_templates.insert).set_body(template);
@@ -99,13 +84,15 @@ impl Launcher for GcpLauncher {
             self.gcp.events.detail(error.message);
         }
         self.made.add(Resource::new(INSTANCE_TEMPLATE, &name, labels));
-        change!(gcp, "compute.instanceTemplates.create", request).unless(409).map_err(Error::from)?;
+        let made = change!(gcp, "compute.instanceTemplates.create", request).unless(409);
 
         // Google would launch without them, into whatever the network's own rules leave open.
         if !gcp.rules(Some(cluster)).await?.iter().any(|rule| rule.kind == Kind::NoOneElse) {
             let hint = "someone may have terminated it; if not, `gcluster start` makes them again";
             return Err(Error::failed(format!("the firewall rules of {cluster} are gone")).hint(hint).into());
         }
+        // Only now, since a `terminate` also takes the accounts that a template names.
+        made.map_err(Error::from)?;
         let path = format!("projects/{}/global/instanceTemplates/{name}", gcp.project);
         let instances = (launch.first..launch.first + launch.count).map(|number| {
             // The guest agent sets the host's name again at each boot, and schedulers go by it.
@@ -145,13 +132,13 @@ impl Launcher for GcpLauncher {
 
 impl GcpLauncher {
     /// What the names of a launch's template and instances begin and end with. A name has up to 63 characters.
-    fn name_parts(&self, Launch { labels, token, first, .. }: &Launch) -> (String, String) {
+    fn name_parts(&self, Launch { labels, token, first, offer, .. }: &Launch) -> (String, String) {
         let (cluster, token) = (labels.get(labels::CLUSTER).unwrap_or_default(), &token[..8]);
-        if !self.template.heal {
+        if !self.template.heal && offer.terms[DELETES_ITSELF] != true {
             return (format!("gc-{cluster}"), token.to_owned());
         }
         let ending = Role::of(*first == names::MASTER).ending(cluster, &self.gcp.location.region);
-        (format!("gc-{cluster:.30}"), format!("{token}{ending}"))
+        (format!("gc-{cluster:.LONGEST_IN_NAME$}"), format!("{token}{ending}"))
     }
 
     /// A project may have only a hundred or so, and healing makes one for each replacement. Those of this run's
@@ -186,6 +173,8 @@ impl GcpLauncher {
         let cap = pool.and_then(|pool| kept_max_price(&self.template, &pool, offer.market));
         let labels =
             cap.into_iter().fold(labels, |labels, cap| labels.with(labels::CAP, labels::from_dollars(cap)));
+        let labels =
+            offer.terms[ENDS].as_i64().into_iter().fold(labels, |labels, it| labels.with(labels::ENDS, it));
         let gib = offer.terms["disks"][0]["initializeParams"]["diskSizeGb"].as_str().unwrap_or_default();
         labels
             .with(labels::DISK, gib)
@@ -194,22 +183,41 @@ impl GcpLauncher {
             .with(labels::ANNOUNCES, true)
     }
 
-    fn properties(&self, offer: &Offer, labels: &Labels, boot: Vec<(&str, String)>) -> Value {
+    fn properties(
+        &self,
+        offer: &Offer,
+        labels: &Labels,
+        has_account: bool,
+        boot: Vec<(&str, String)>,
+    ) -> Value {
         let settings = [
             ("enable-guest-attributes", "TRUE"),
             ("enable-oslogin", "FALSE"),
             ("block-project-ssh-keys", "TRUE"),
         ];
         let items = settings.map(|(key, value)| (key, value.to_owned())).into_iter().chain(boot);
-        let mut properties = offer.terms.clone();
+        let (mut properties, cluster) =
+            (offer.terms.clone(), labels.get(labels::CLUSTER).unwrap_or_default());
+        if let Some(own) = properties.as_object_mut() {
+            own.retain(|key, _| ![DELETES_ITSELF, ENDS, IS_PLACED].contains(&key.as_str()));
+        }
         if let Some(email) = properties.pointer_mut("/serviceAccounts/0/email")
             && let Some(role) = Role::ALL.into_iter().find(|role| email == role.placeholder())
         {
-            *email = self.gcp.email(labels.get(labels::CLUSTER).unwrap_or_default(), role).into();
+            *email = self.gcp.email(cluster, role).into();
+            if !has_account {
+                properties["serviceAccounts"] = json!([]);
+            }
         }
+        if offer.terms[IS_PLACED] == true {
+            properties["resourcePolicies"] = json!([placement::name(cluster)]);
+        }
+        let own_tags = self.template.security_groups.iter().map(ToString::to_string);
+        let tags =
+            Vec::from_iter([network_tag(cluster, &self.gcp.location.region)].into_iter().chain(own_tags));
         properties["labels"] = json!(labels);
         properties["disks"][0]["initializeParams"]["labels"] = json!(labels);
-        properties["tags"] = json!({ "items": [network_tag(labels.get(labels::CLUSTER).unwrap_or_default(), &self.gcp.location.region)] });
+        properties["tags"] = json!({ "items": tags });
         properties["metadata"] = json!({ "items": Vec::from_iter(items.map(|(key, value)| json!({ "key": key, "value": value }))) });
         properties
     }
@@ -223,6 +231,9 @@ fn was_preempted(failure: &Failure) -> bool {
 fn classify(Launch { offer, count, .. }: &Launch, failure: Failure) -> LaunchError {
     if failure.is_stockout() {
         return LaunchError::Refused("no capacity".into());
+    }
+    if failure.message.contains("does not have available resources") {
+        return LaunchError::Refused("its reservation is full".into());
     }
     if was_preempted(&failure) {
         return LaunchError::Refused("it was preempted while it was being made".into());

@@ -3,19 +3,26 @@
 mod accounts;
 mod backend;
 mod boot_keys;
+mod buckets;
 mod calls;
 mod catalog;
 mod diagnose;
 mod firewall;
+mod grants;
 mod history;
 mod images;
 mod inventory;
 mod launch;
+mod listings;
+mod offers;
 mod own_images;
+mod placement;
 mod policy;
 mod preflight;
+mod prepare;
 mod prices;
 mod provider;
+mod reservations;
 mod rules;
 mod session;
 mod volumes;
@@ -67,6 +74,10 @@ impl Gcp {
 /// The name at the end of a resource's address.
 fn last(link: &str) -> &str {
     link.rsplit('/').next().unwrap_or_default()
+}
+
+fn time(text: &Option<String>) -> Option<i64> {
+    Some(text.as_ref()?.parse::<jiff::Timestamp>().ok()?.as_second())
 }
 
 fn labels_of(labels: &HashMap<String, String>) -> Labels {

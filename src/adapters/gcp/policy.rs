@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::accounts::{Role, makes_accounts};
+use super::accounts::Role;
+use super::buckets;
 use crate::adapters::env::variable;
-use crate::model::{Error, Result, Template};
+use crate::model::{Result, Template};
 use crate::ports::{Events, PolicyKind};
 
 /// Each is a kind of resource and its verbs.
@@ -42,54 +43,78 @@ const MAKES_ACCOUNTS: Permissions = &[
     ("iam.serviceAccounts", "create delete get setIamPolicy"),
     ("resourcemanager.projects", "getIamPolicy setIamPolicy"),
 ];
+const GRANTS_BUCKETS: Permissions = &[("storage.buckets", "get getIamPolicy setIamPolicy")];
+const RESERVED: Permissions = &[("compute.reservations", "list"), ("compute.resourcePolicies", "use")];
+const PLACED: Permissions = &[("compute.resourcePolicies", "get use useReadOnly")];
+const MAKES_PLACEMENT: Permissions =
+    &[("compute.regionOperations", "get"), ("compute.resourcePolicies", "create delete setIamPolicy")];
 const VOLUMES: Permissions = &[("compute.disks", "get resize use"), ("compute.instances", "attachDisk")];
 const IMAGES: Permissions =
     &[("compute.disks", "get useReadOnly"), ("compute.images", "create delete setLabels")];
 const DELETES_ITSELF: Permissions = &[("compute.instances", "delete")];
 
+fn spelled_out(parts: impl IntoIterator<Item = Permissions>) -> BTreeSet<String> {
+    let rows = parts.into_iter().flatten();
+    rows.flat_map(|(kind, verbs)| verbs.split(' ').map(move |verb| format!("{kind}.{verb}"))).collect()
+}
+
+/// To make, use and remove a cluster's service accounts.
+pub fn account_permissions() -> BTreeSet<String> {
+    spelled_out([WITH_ACCOUNT, MAKES_ACCOUNTS])
+}
+
 pub fn role(name: &str, template: &Template, kind: &PolicyKind, events: &Events) -> Result<Value> {
-    let has_account = template.heal || template.service_account.is_some();
-    let launches = [(true, NODES), (template.public_ip, PUBLIC_ADDRESSES), (has_account, WITH_ACCOUNT)];
+    let launches = [
+        (true, NODES),
+        (true, WITH_ACCOUNT),
+        (template.public_ip, PUBLIC_ADDRESSES),
+        (template.workers.reservation.is_some(), RESERVED),
+        (template.placement_group, PLACED),
+    ];
     let (title, parts) = match kind {
         PolicyKind::User => {
+            let makes_accounts = Role::Worker.is_made(template);
             let own = [
                 (true, USER),
-                (makes_accounts(template), MAKES_ACCOUNTS),
+                (makes_accounts, MAKES_ACCOUNTS),
+                (makes_accounts && !template.buckets.is_empty(), GRANTS_BUCKETS),
+                (template.placement_group, MAKES_PLACEMENT),
                 (!template.volumes.is_empty(), VOLUMES),
             ];
-            if makes_accounts(template) {
-                events.warn("whoever may set the project's policy can give themselves any role; with a `service_account` of your own, `heal` needs no such right");
+            if makes_accounts {
+                events.warn("whoever may set the project's policy can give themselves any role; with a `service_account` of your own, gcluster needs no such right");
             }
             ("gcluster", [&launches[..], &own].concat())
         }
         PolicyKind::Images => ("gcluster images", vec![(true, IMAGES)]),
-        PolicyKind::Role { .. } if !template.heal => {
-            return Err(Error::usage(format!("the nodes of the template {name} need no role"))
-                .hint("only `heal = true` does"));
-        }
         PolicyKind::Role { is_master, cluster } => {
-            let region =
-                template.region.first().map(|it| it.0.clone()).or(variable("CLOUDSDK_COMPUTE_REGION"));
-            let names = |region: String| {
-                Role::ALL.map(|role| role.has_name(cluster.as_deref().unwrap_or(name), &region))
-            };
-            if let Some([masters, workers]) = region.map(names) {
-                let others = ["Instance", "Disk", "InstanceTemplate"]
-                    .map(|it| format!("resource.type != \"compute.googleapis.com/{it}\""));
-                events.status(format!(
-                    "To confine it to the cluster, grant it under this condition:\n({}) || {masters} || {workers}",
-                    others.join(" && ")
-                ));
-            }
-            if *is_master {
-                ("gcluster master", launches.to_vec())
-            } else {
-                ("gcluster worker", vec![(true, DELETES_ITSELF)])
+            // One account serves both, so the master's role is the workers' unless it heals.
+            let role = Role::of(*is_master && template.heal);
+            describe_grants(template, role, cluster.as_deref().unwrap_or(name), events);
+            match role {
+                Role::Master => ("gcluster master", launches.to_vec()),
+                Role::Worker => ("gcluster worker", vec![(true, DELETES_ITSELF)]),
             }
         }
     };
-    let rows = parts.into_iter().filter(|(is_needed, _)| *is_needed).flat_map(|(_, rows)| rows);
-    let permissions =
-        rows.flat_map(|(kind, verbs)| verbs.split(' ').map(move |verb| format!("{kind}.{verb}")));
-    Ok(json!({ "title": title, "stage": "GA", "includedPermissions": BTreeSet::from_iter(permissions) }))
+    let needed = parts.into_iter().filter(|(is_needed, _)| *is_needed).map(|(_, rows)| rows);
+    Ok(json!({ "title": title, "stage": "GA", "includedPermissions": spelled_out(needed) }))
+}
+
+/// What a role cannot say by itself.
+fn describe_grants(template: &Template, role: Role, cluster: &str, events: &Events) {
+    for bucket in buckets::names(&template.buckets) {
+        for (role, condition) in buckets::roles(&template.buckets, bucket) {
+            let condition = condition.map(|it| format!(", under this condition:\n{it}")).unwrap_or_default();
+            events.status(format!("On gs://{bucket}, also grant roles/{role}{condition}"));
+        }
+    }
+    let region = template.region.first().map(|it| it.0.clone()).or(variable("CLOUDSDK_COMPUTE_REGION"));
+    let Some(mut condition) = region.map(|region| role.condition(cluster, &region)) else { return };
+    if role == Role::Master {
+        let others = ["Instance", "Disk", "InstanceTemplate"]
+            .map(|it| format!("resource.type != \"compute.googleapis.com/{it}\""));
+        condition = format!("({}) || {condition}", others.join(" && "));
+    }
+    events.status(format!("To confine the role to the cluster, grant it under this condition:\n{condition}"));
 }

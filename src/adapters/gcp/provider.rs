@@ -1,14 +1,17 @@
 //! The `Provider` and `Power` ports.
 
-use async_trait::async_trait;
-use google_cloud_compute_v1::model::InstancesSetLabelsRequest;
+use std::sync::atomic::Ordering;
 
-use super::Gcp;
+use async_trait::async_trait;
+use google_cloud_compute_v1::model::{Instance, InstancesSetLabelsRequest};
+
 use super::accounts::SERVICE_ACCOUNT;
 use super::calls::{IgnoreStatus, begin, change, on_each, read, request};
 use super::inventory::{DISK, FIREWALL_RULE, TEMPORARY_IMAGE, ZONE_LABEL};
+use super::placement::PLACEMENT_POLICY;
 use super::preflight::GcpLauncher;
-use crate::model::{Labels, Location, Node, Removal, Resource, Result, Template};
+use super::{Gcp, with_label};
+use crate::model::{Labels, Location, Node, Removal, Resource, Result, Template, labels};
 use crate::ports::{Firewall, Images, Launcher, Power, Pricing, Provider, Volumes};
 
 #[async_trait]
@@ -34,11 +37,15 @@ impl Provider for Gcp {
     }
 
     fn now(&self) -> i64 {
-        jiff::Timestamp::now().as_second() + self.session.skew.get().unwrap_or(&0)
+        jiff::Timestamp::now().as_second() + self.session.skew.load(Ordering::Relaxed)
     }
 
     async fn tag(&self, nodes: &[Node], labels: &Labels) -> Result<()> {
-        on_each(nodes, |node| self.label_node(node, labels)).await
+        // One listing has the fingerprints of all.
+        let cluster = nodes.first().map(Node::cluster);
+        let listed = self.list_instances(Some(with_label(labels::CLUSTER, cluster))).await?;
+        let find = |node: &Node| listed.iter().find(|it| it.name.as_ref() == Some(&node.id)).cloned();
+        on_each(nodes, |node| self.label_node(node, find(node), labels)).await
     }
 
     async fn terminate(&self, nodes: &[Node]) -> Result<()> {
@@ -73,8 +80,9 @@ impl Provider for Gcp {
     async fn remove(&self, resource: &Resource) -> Result<Removal> {
         let (id, zone) = (&resource.id, resource.labels.get(ZONE_LABEL).unwrap_or_default());
         match resource.kind {
-            SERVICE_ACCOUNT => self.delete_account(id).await?,
-            FIREWALL_RULE if !self.accounts_behind(&resource.labels).await?.is_empty() => {
+            SERVICE_ACCOUNT => self.delete_account(resource).await?,
+            PLACEMENT_POLICY => return self.delete_placement(id).await,
+            FIREWALL_RULE if !self.behind(&resource.labels).await?.is_empty() => {
                 return Ok(Removal::InUse);
             }
             FIREWALL_RULE => self.delete_rule(id).await?,
@@ -114,10 +122,13 @@ impl Power for Gcp {
 }
 
 impl Gcp {
-    async fn label_node(&self, node: &Node, labels: &Labels) -> Result<()> {
+    async fn label_node(&self, node: &Node, mut listed: Option<Instance>, labels: &Labels) -> Result<()> {
         let mut tries = 0;
         loop {
-            let now = read!("compute.instances.get", request!(self, instances.get, node))?;
+            let now = match listed.take() {
+                Some(instance) => instance,
+                None => read!("compute.instances.get", request!(self, instances.get, node))?,
+            };
             let body = InstancesSetLabelsRequest::new().set_or_clear_label_fingerprint(now.label_fingerprint);
             let body = body.set_labels(now.labels.into_iter().chain(labels.0.clone()));
             let request = request!(self, instances.set_labels, node).set_body(body);

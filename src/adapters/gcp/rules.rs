@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Error, Result, Template};
+use crate::model::{Access, Error, Result, Template};
 
 pub const NAME_RULE: &str =
     "Google's names are up to 63 lower-case letters, digits and `-`, with a letter first";
@@ -29,24 +29,13 @@ pub fn check_labels(labels: &BTreeMap<String, String>) -> Result<()> {
 
 /// A fault comes with the key that has it.
 pub fn check_template(template: &Template) -> Result<(), (&'static str, Error)> {
-    let has_throughput = template.volumes.iter().any(|volume| volume.table.throughput.is_some());
-    let has_buckets = !template.buckets.is_empty();
     let lacking = [
-        ("efa", template.efa, "remove it"),
-        ("placement_group", template.placement_group, "remove it"),
-        (
-            "reservation",
-            template.workers.reservation.is_some(),
-            "remove it; nodes use any reservation that matches them",
-        ),
-        ("buckets", has_buckets, "give the nodes a `service_account` that may read your data"),
+        ("efa", template.efa, "remove it; `placement_group = true` keeps the workers close"),
         ("instance_profile", template.instance_profile.is_some(), "use `service_account`"),
-        ("security_groups", !template.security_groups.is_empty(), "use `ports`"),
         ("ebs_optimized", template.ebs_optimized.is_some(), "remove it"),
-        ("throughput", has_throughput, "a persistent disk's follows its size"),
     ];
     if let Some((key, _, remedy)) = lacking.into_iter().find(|(_, is_set, _)| *is_set) {
-        return Err((key, Error::usage(format!("gcluster has no `{key}` on Google Cloud")).hint(remedy)));
+        return Err((key, Error::usage(format!("there is no `{key}` on Google Cloud")).hint(remedy)));
     }
     if template.subnet.as_deref().is_some_and(|name| !is_name(name)) {
         return Err(("subnet", Error::usage("`subnet` is not a subnetwork's name").hint(NAME_RULE)));
@@ -55,8 +44,26 @@ pub fn check_template(template: &Template) -> Result<(), (&'static str, Error)> 
         let error = Error::usage("`scopes` limit a service account, and none is named");
         return Err(("scopes", error.hint("set `service_account`")));
     }
-    let reaches_compute = |scope: &String| ["cloud-platform", "compute"].contains(&super::last(scope));
-    if template.heal && !template.scopes.is_empty() && !template.scopes.iter().any(reaches_compute) {
+    let lacks = |enough: &[&str]| {
+        let mut scopes = template.scopes.iter().map(|scope| super::last(scope));
+        scopes.len() > 0 && !scopes.any(|scope| scope == "cloud-platform" || enough.contains(&scope))
+    };
+    for bucket in &template.buckets {
+        if !bucket.is_googles() {
+            let error = Error::usage(format!("nodes on Google Cloud cannot be given {}", bucket.url));
+            return Err((
+                "buckets",
+                error.hint("name a gs:// path; `stage` copies a public s3:// path without `buckets`"),
+            ));
+        }
+        let storage = ["devstorage.read_only", "devstorage.read_write", "devstorage.full_control"];
+        let enough = &storage[usize::from(bucket.access == Access::Write)..];
+        if lacks(enough) {
+            let error = Error::usage(format!("with these `scopes`, the nodes could not {bucket}"));
+            return Err(("scopes", error.hint(format!("add \"{}\" to them", enough[0]))));
+        }
+    }
+    if template.heal && lacks(&["compute"]) {
         let error = Error::usage("with these `scopes`, the master could not launch workers, as `heal` needs");
         return Err(("scopes", error.hint("add \"compute\" to them")));
     }

@@ -1,14 +1,19 @@
 //! Credentials, the project and the region, and clients that are built when they are first needed.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, Instant};
 
-use google_cloud_auth::credentials::{Builder, Credentials};
+use google_cloud_auth::credentials::{Builder, CacheableResource, Credentials};
 use google_cloud_billing_v1::client::CloudCatalog;
 use google_cloud_compute_v1::client as compute;
+use google_cloud_gax::error::Error as ApiError;
+use google_cloud_gax::error::rpc::Status;
 use google_cloud_gax::retry_policy::NeverRetry;
+use reqwest::Method;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 
 use crate::adapters::env::{self, variable};
 use crate::adapters::{clock_skew, http};
@@ -32,13 +37,14 @@ macro_rules! session {
         pub struct Session {
             pub owner: String,
             credentials: Credentials,
-            pub skew: OnceCell<i64>,
+            pub skew: AtomicI64,
+            skew_measured: Mutex<Option<Instant>>,
             $($name: OnceCell<$client>,)*
         }
 
         impl Session {
             fn new(credentials: Credentials, owner: String) -> Self {
-                Self { owner, credentials, skew: OnceCell::new(), $($name: OnceCell::new(),)* }
+                Self { owner, credentials, skew: AtomicI64::new(0), skew_measured: Mutex::default(), $($name: OnceCell::new(),)* }
             }
 
             $(pub async fn $name(&self) -> Result<&$client> {
@@ -64,7 +70,10 @@ session! {
     instances: compute::Instances = "compute",
     machine_types: compute::MachineTypes = "compute",
     projects: compute::Projects = "compute",
+    region_operations: compute::RegionOperations = "compute",
     regions: compute::Regions = "compute",
+    reservations: compute::Reservations = "compute",
+    resource_policies: compute::ResourcePolicies = "compute",
     subnetworks: compute::Subnetworks = "compute",
     zone_operations: compute::ZoneOperations = "compute",
     billing_catalog: CloudCatalog = "cloudbilling",
@@ -95,8 +104,44 @@ impl Session {
         Ok(Self::new(credentials, labels::fit(owner.unwrap_or(&env::local_user()))))
     }
 
+    /// For a service that has no client here.
+    pub async fn send_json<T: DeserializeOwned>(
+        &self,
+        service: &str,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<T, ApiError> {
+        let client = http::client(reqwest::Client::builder()).map_err(ApiError::connect)?;
+        let mut request = client.request(method, format!("{}/{path}", endpoint(service)));
+        let signed = self.credentials.headers(Default::default()).await.map_err(ApiError::authentication)?;
+        if let CacheableResource::New { data, .. } = signed {
+            request = request.headers(data);
+        }
+        if let Some(body) = body {
+            request = request.header("content-type", "application/json").body(body.to_string());
+        }
+        let reply = request.send().await.map_err(ApiError::io)?;
+        let (status, headers) = (reply.status(), reply.headers().clone());
+        let bytes = reply.bytes().await.map_err(ApiError::io)?;
+        match Status::try_from(&bytes) {
+            _ if status.is_success() => serde_json::from_slice(&bytes).map_err(ApiError::deser),
+            Ok(cause) => {
+                Err(ApiError::service_with_http_metadata(cause, Some(status.as_u16()), Some(headers)))
+            }
+            Err(_) => Err(ApiError::http(status.as_u16(), headers, bytes)),
+        }
+    }
+
+    /// Again now and then, since a watcher runs for days and this machine's clock may be set meanwhile.
     pub async fn measure_skew(&self) {
-        self.skew.get_or_init(async || http::date(&endpoint("compute")).await.map_or(0, clock_skew)).await;
+        let mut measured = self.skew_measured.lock().await;
+        if measured.is_none_or(|then| then.elapsed() > Duration::from_secs(30)) {
+            if let Some(date) = http::date(&endpoint("compute")).await {
+                self.skew.store(clock_skew(date), Ordering::Relaxed);
+            }
+            *measured = Some(Instant::now());
+        }
     }
 }
 

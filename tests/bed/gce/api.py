@@ -19,16 +19,24 @@ def refusal(status: int, reason: str, message: str) -> tuple[int, bytes]:
 
 def answer(project: Project, token: str, action: str, given: Json, body: Json) -> tuple[int, bytes]:
     try:
+        if "bucket" in given:
+            found = project.storage.answer(token, action, given, body)
+            return 200, found if isinstance(found, bytes) else json.dumps(found).encode()
         require(project.iam.knows(token), "Invalid Credentials", 401, "authError")
         for permission, name in iam.needs(action, given, body, project.things["instanceTemplates"]):
             is_allowed = project.iam.allows(token, permission, name)
             require(is_allowed, f"Required '{permission}' permission for '{name}'", 403, "forbidden")
         if given.get("projectsId") == catalog.PROJECT:
-            return 200, json.dumps(project.iam.answer(action, given, body)).encode()
+            return 200, json.dumps(project.iam.answer(token, action, given, body)).encode()
         if action == "advice.capacityHistory":
             return 200, json.dumps(catalog.history(body)).encode()
+        if action == "resourcePolicies.setIamPolicy":
+            project.iam.placements[project.find("resourcePolicies", given["resource"])["name"]] = project.iam.checked(
+                body["policy"]
+            )
+            return 200, json.dumps(body["policy"]).encode()
         is_public = action == "images.getFromFamily" or action.endswith("skus.list")
-        require(is_public or given["project"] == catalog.PROJECT, "Required permission is missing.", 403, "forbidden")
+        require(is_public or given.get("project") == catalog.PROJECT, "Required permission is missing.", 403, "forbidden")
         require(given.get("zone", catalog.ZONES[0]) in catalog.ZONES, "Unknown zone.")
         operations = project.things["operations"].values()
         repeated = [it for it in operations if it["clientOperationId"] == given.get("requestId")]
@@ -68,8 +76,10 @@ def read(project: Project, action: str, given: Json) -> Json | None:
             return project.page([{"name": name, "maximumCardsPerInstance": most} for name, most in gpus], given)
         case "images.getFromFamily":
             return launch.source_image(project, f"projects/{given['project']}/global/images/{given['family']}-v20261101")
-        case "images.get" | "disks.get":
-            return project.find(kind, given[kind[:-1]], zone)
+        case "images.get" | "disks.get" | "resourcePolicies.get":
+            return project.find(kind, given[iam.singular(kind)], zone)
+        case "reservations.aggregatedList":
+            return project.by_zone(project.reservations, given, kind)
         case "images.list" | "firewalls.list" | "instanceTemplates.list":
             return project.page(list(project.things[kind].values()), given)
         case "disks.aggregatedList":
@@ -90,7 +100,7 @@ def read(project: Project, action: str, given: Json) -> Json | None:
             return project.page(
                 [it for it in project.things["operations"].values() if last(it.get("zone", "")) == zone], given
             )
-        case "zoneOperations.wait" | "globalOperations.wait":
+        case "zoneOperations.wait" | "regionOperations.wait" | "globalOperations.wait":
             return project.find("operations", given["operation"], zone)
     return None
 
@@ -110,9 +120,19 @@ def change(project: Project, action: str, given: Json, body: Json) -> Json:
             require(body.get("targetTags"), "The bed refuses a rule for the whole network.")
             require(body.get("sourceRanges") or body.get("sourceTags"), "The bed refuses a rule that is open by default.")
             require(("allowed" in body) != ("denied" in body), "A rule either allows or denies.")
+            require(len(body.get("description", "")) <= 2048, "The description is too long.")
+            project.add(kind, body | {"network": f"{HERE}/global/networks/{last(body['network'])}"})
+        case "resourcePolicies.insert":
+            require(body["groupPlacementPolicy"] == {"collocation": "COLLOCATED"}, "The bed has only compact policies.")
             project.add(kind, body)
+        case "resourcePolicies.delete":
+            name = project.find(kind, given["resourcePolicy"])["name"]
+            is_used = any(name in it.record.get("resourcePolicies", []) for it in project.living())
+            require(not is_used, "The resource policy is in use.", 400, "resourceInUseByAnotherResource")
+            del project.things[kind][name]
+            project.iam.placements.pop(name, None)
         case "disks.insert":
-            require(int(body["sizeGb"]) >= 10 and body["type"].endswith(f"{zone}/diskTypes/pd-balanced"), "Invalid disk.")
+            check_disk(body, zone)
             project.add(kind, set_labels(body | {"zone": f"{HERE}/zones/{zone}", "status": "READY"}, body["labels"]))
         case "images.insert":
             disk = project.find("disks", last(body["sourceDisk"]), body["sourceDisk"].split("/")[-3])
@@ -143,6 +163,16 @@ def change(project: Project, action: str, given: Json, body: Json) -> Json:
     return project.operation(given)
 
 
+def check_disk(body: Json, zone: str) -> None:
+    gib, iops, throughput = (int(body.get(it, 0)) for it in ("sizeGb", "provisionedIops", "provisionedThroughput"))
+    if body["type"].endswith(f"{zone}/diskTypes/hyperdisk-balanced"):
+        require(3000 <= iops <= 500 * gib and 140 <= throughput <= min(2400, iops / 4), "Invalid performance.")
+    else:
+        require(
+            gib >= 10 and not iops + throughput and body["type"].endswith(f"{zone}/diskTypes/pd-balanced"), "Invalid disk."
+        )
+
+
 def change_instance(project: Project, action: str, given: Json, body: Json) -> None:
     instance = project.instance(given)
     match action:
@@ -159,6 +189,8 @@ def change_instance(project: Project, action: str, given: Json, body: Json) -> N
         case "instances.attachDisk":
             disk = project.find("disks", last(body["source"]), instance.zone)
             require(not disk.get("users"), "The disk is in use.", 400, "resourceInUseByAnotherResource")
+            takes = catalog.disks_of(last(instance.record["machineType"]))
+            require(last(disk["type"]) in takes, "That disk type does not fit this machine type.")
             disk["users"] = [f"{instance.record['zone']}/instances/{instance.name}"]
             instance.record["disks"].append(attached := body | {"index": len(instance.record["disks"])})
             instance.node.run(project.plug_script(attached)).check_returncode()

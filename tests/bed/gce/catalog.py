@@ -42,6 +42,13 @@ PUBLIC_IMAGES = {
 }
 
 
+def disks_of(kind: str) -> list[str]:
+    """The first is for booting."""
+    if kind.startswith(("n4-", "g4-", "a4-")):
+        return ["hyperdisk-balanced"]
+    return ["pd-balanced"] + ["hyperdisk-balanced"] * kind.startswith("a3-")
+
+
 def gpus_in(zone: str) -> dict[str, int]:
     return {name: most for name, (letters, most) in GPUS.items() if zone[-1] in letters}
 

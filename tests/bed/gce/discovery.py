@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 Json = dict[str, Any]
 APIS = {"/compute/": "compute", "/v1/services/": "cloudbilling", "/v1/projects/": "iam", "/v3/": "cloudresourcemanager"}
+APIS |= {"/storage/v1/": "storage", "/download/storage/v1/": "storage"}
 TYPES = {"string": str, "boolean": bool, "integer": int, "number": (int, float), "array": list, "object": dict}
 
 
@@ -37,14 +38,17 @@ def methods(parent: Json) -> Iterator[Json]:
 
 @cache
 def routes(api: str) -> list[tuple[list[str], Json]]:
-    paths = [(re.split("[/:]", document(api)["servicePath"] + it["flatPath"]), it) for it in methods(document(api))]
+    paths = [
+        (re.split("[/:]", document(api)["servicePath"] + it.get("flatPath", it["path"])), it)
+        for it in methods(document(api))
+    ]
     # A fixed word wins over a parameter.
     return sorted(paths, key=lambda route: sum(part.startswith("{") for part in route[0]))
 
 
 def route(verb: str, path: str) -> tuple[Json, Json]:
     """The method, and the parameters in its path."""
-    parts = [unquote(it) for it in re.split("[/:]", path.strip("/"))]
+    parts = [unquote(it) for it in re.split("[/:]", path.removeprefix("/download").strip("/"))]
     for shape, method in routes(next(api for start, api in APIS.items() if path.startswith(start))):
         pairs = list(zip(shape, parts, strict=False))
         if method["httpMethod"] == verb and len(shape) == len(parts) and all(a == b or a[0] == "{" for a, b in pairs):

@@ -1,5 +1,6 @@
 """Service accounts, the project's policy, and who may make which call."""
 
+import json
 import re
 import time
 from collections.abc import Iterator
@@ -19,7 +20,9 @@ ROLES = {
     "roles/compute.viewer": r"compute\.\w+\.(get\w*|list|capacityHistory)",
     "roles/compute.networkUser": r"compute\.subnetworks\.(get|use|useExternalIp)",
     "roles/compute.imageUser": r"compute\.images\.(get|getFromFamily|list|useReadOnly)",
-    "roles/compute.instanceAdmin.v1": r"compute\.(instances|disks|instanceTemplates|images|subnetworks)\.\w+",
+    "roles/compute.instanceAdmin.v1": r"compute\.(instances|disks|instanceTemplates|images|resourcePolicies)\.\w+",
+    "roles/storage.objectViewer": r"storage\.objects\.(get|list)",
+    "roles/storage.objectUser": r"storage\.(objects\.(get|list|create|delete)|multipartUploads\.\w+)",
     "roles/iam.serviceAccountUser": r"iam\.serviceAccounts\.(actAs|get)",
     "roles/iam.serviceAccountViewer": r"iam\.serviceAccounts\.get",
 }
@@ -31,22 +34,30 @@ TYPES = {"instances": "Instance", "disks": "Disk", "instanceTemplates": "Instanc
 Need = tuple[str, str]
 
 
+def singular(kind: str) -> str:
+    return "resourcePolicy" if kind == "resourcePolicies" else kind[:-1]
+
+
 def needs(action: str, given: Json, body: Json, templates: dict[str, Json]) -> Iterator[Need]:
     kind, _, verb = action.rpartition(".")
     if kind == "projects.serviceAccounts":
         yield f"iam.serviceAccounts.{verb}", given.get("serviceAccountsId", "")
-    elif verb.endswith("IamPolicy"):
+    elif kind == "projects" and verb == "testIamPermissions":
+        return
+    elif kind == "projects" and verb.endswith("IamPolicy"):
         yield f"resourcemanager.projects.{verb}", ""
     elif verb == "bulkInsert":
         template = body["sourceInstanceTemplate"].rpartition("/")[2]
         yield "compute.instanceTemplates.useReadOnly", template
         if template in templates:
             yield from launch_needs(templates[template]["properties"], list(body["perInstanceProperties"]))
-    elif kind != "services.skus" and given["project"] == PROJECT:
+    elif kind != "services.skus" and given.get("project") == PROJECT:
         yield (
             f"compute.{kind}.{VERBS.get(verb, verb)}",
-            given.get(kind[:-1]) or given.get("resource") or body.get("name", ""),
+            given.get(singular(kind)) or given.get("resource") or body.get("name", ""),
         )
+        if kind == "instanceTemplates" and verb == "insert":
+            yield from (("iam.serviceAccounts.actAs", it["email"]) for it in body["properties"].get("serviceAccounts", []))
         if kind == "firewalls" and verb != "list":
             yield "compute.networks.updatePolicy", ""
         if verb == "insert" and kind in ("disks", "images"):
@@ -57,12 +68,14 @@ def needs(action: str, given: Json, body: Json, templates: dict[str, Json]) -> I
 
 def launch_needs(properties: Json, names: list[str]) -> Iterator[Need]:
     accounts = [it["email"] for it in properties.get("serviceAccounts", [])]
-    for name in names:
+    # Users' reports show the last of these, and Google's docs neither.
+    for name in [*names, "instances/unusedName"]:
         verbs = ["create", "setLabels", "setMetadata", "setTags"] + ["setServiceAccount"] * bool(accounts)
         yield from ((f"compute.instances.{verb}", name) for verb in verbs)
         yield from ((f"compute.disks.{verb}", name) for verb in ("create", "setLabels"))
     yield from (("iam.serviceAccounts.actAs", email) for email in accounts)
     yield "compute.subnetworks.use", ""
+    yield from (("compute.resourcePolicies.use", name) for name in properties.get("resourcePolicies", []))
     if properties["networkInterfaces"][0].get("accessConfigs"):
         yield "compute.subnetworks.useExternalIp", ""
     if (image := properties["disks"][0]["initializeParams"]["sourceImage"]).startswith(f"projects/{PROJECT}/"):
@@ -72,18 +85,34 @@ def launch_needs(properties: Json, names: list[str]) -> Iterator[Need]:
 def holds(expression: str, permission: str, name: str) -> bool:
     """For the little of the condition language that names and types need."""
     kind = TYPES.get(permission.split(".")[1]) if name else None
-    facts = {"name": name if kind else "", "type": f"compute.googleapis.com/{kind}" if kind else ""}
-    text = re.sub(r'resource\.name\.endsWith\("([^"]+)"\)', lambda it: str(facts["name"].endswith(it[1])), expression)
+    facts = {
+        "name": name if kind or permission.startswith("storage.") else "",
+        "type": f"compute.googleapis.com/{kind}" if kind else "",
+    }
+    tests = {".endsWith(": facts["name"].endswith, ".startsWith(": facts["name"].startswith, " == ": facts["name"].__eq__}
+    on_name = r'resource\.name(\.\w+\(| == )("(?:[^"\\]|\\.)*")\)?'
+    text = re.sub(on_name, lambda it: str(tests[it[1]](json.loads(it[2]))), expression)
     text = re.sub(r'resource\.type ([=!])= "([^"]+)"', lambda it: str((facts["type"] == it[2]) == (it[1] == "=")), text)
     text = text.replace("&&", "and").replace("||", "or")
     require(re.fullmatch(r"(True|False|and|or|[() ])+", text), f"The bed cannot read the condition {expression}.")
     return bool(eval(text))
 
 
+def grants(bindings: list[Json], token: str, permission: str, name: str) -> bool:
+    return any(
+        f"serviceAccount:{token.removeprefix(ACCOUNT_TOKEN)}" in it["members"]
+        and re.fullmatch(ROLES[it["role"]], permission)
+        and holds(it.get("condition", {}).get("expression", "True"), permission, name)
+        for it in bindings
+    )
+
+
 class Iam:
     def __init__(self) -> None:
         self.accounts: dict[str, Json] = {}
         self.policy: Json = {"version": 3, "etag": "0000", "bindings": OWN_BINDINGS}
+        # The bindings on each placement policy.
+        self.placements: dict[str, list[Json]] = {}
         # Until a test gives the user a role, all is allowed.
         self.user_may: set[str] | None = None
         # For accounts that the test has made: the permissions of each, and a condition.
@@ -98,14 +127,10 @@ class Iam:
         email = token.removeprefix(ACCOUNT_TOKEN)
         if email in self.custom:
             return permission in self.custom[email][0] and holds(self.custom[email][1], permission, name)
-        return any(
-            f"serviceAccount:{email}" in it["members"]
-            and re.fullmatch(ROLES[it["role"]], permission)
-            and holds(it.get("condition", {}).get("expression", "True"), permission, name)
-            for it in self.policy["bindings"] + self.accounts.get(name, {}).get("bindings", [])
-        )
+        on_it = self.accounts.get(name, {}).get("bindings", []) + self.placements.get(name, [])
+        return grants(self.policy["bindings"] + on_it, token, permission, name)
 
-    def answer(self, action: str, given: Json, body: Json) -> Json | None:
+    def answer(self, token: str, action: str, given: Json, body: Json) -> Json | None:
         email = given.get("serviceAccountsId", "")
         require(not email or email in self.accounts, "Unknown service account", 404, "notFound")
         match action:
@@ -124,6 +149,8 @@ class Iam:
             case "projects.serviceAccounts.setIamPolicy":
                 self.accounts[email]["bindings"] = self.checked(body["policy"])
                 return body["policy"]
+            case "projects.testIamPermissions":
+                return {"permissions": [it for it in body["permissions"] if self.allows(token, it, "")]}
             case "projects.getIamPolicy":
                 require(body["options"]["requestedPolicyVersion"] == 3, "An older version would lose the conditions.")
                 return self.policy

@@ -19,6 +19,7 @@ from node import Boot, Node
 
 if TYPE_CHECKING:
     from gce.project import Project
+    from world import World
 
 STATES = {"STAGING": "pending", "RUNNING": "running", "STOPPING": "stopping", "TERMINATED": "stopped", "GONE": "terminated"}
 TRANSITION_SECONDS = 0.3
@@ -26,8 +27,10 @@ KEY = "/etc/ssh/ssh_host_ed25519_key"
 AGENT_SETTINGS = "/etc/default/instance_configs.cfg"
 
 
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds")
+def now(world: "World | None" = None) -> str:
+    """With a world, as its `clock` fault has it."""
+    clock = world and world.fault("clock")
+    return datetime.fromtimestamp(time.time() - (clock["backdate"] if clock else 0), UTC).isoformat(timespec="milliseconds")
 
 
 class Instance:
@@ -75,7 +78,7 @@ class Instance:
     def start(self) -> None:
         for access in self.interface.get("accessConfigs", []):
             access["natIP"] = next(PUBLIC_IPS)
-        self.record |= {"status": "STAGING", "lastStartTimestamp": now()}
+        self.record |= {"status": "STAGING", "lastStartTimestamp": now(self.world)}
         self.due = (time.time() + TRANSITION_SECONDS, "RUNNING")
         self.world.network.route(dict.fromkeys(self.addresses(), self.interface["networkIP"]))
         self.boot()
@@ -86,10 +89,12 @@ class Instance:
         script = [userdata.PRELUDE, f"hostname {host}"]
         late = [f"export GCE_METADATA_HOST={ROUTER}:4566"]
         if self.node.boots == 0:
-            services = ("COMPUTE", "CLOUDBILLING", "IAM", "CLOUDRESOURCEMANAGER")
+            services = ("COMPUTE", "CLOUDBILLING", "IAM", "CLOUDRESOURCEMANAGER", "STORAGE")
             ends = [f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{it}=http://{ROUTER}:4566/" for it in services]
             ends[0] += "compute/v1/"
-            script.append(f"printf '%s\\n' GCE_METADATA_HOST={ROUTER}:4566 {' '.join(ends)} >>/etc/environment")
+            script.append(
+                f"printf '%s\\n' GCE_METADATA_HOST={ROUTER}:4566 {' '.join(ends)} | tee -a /etc/{{,bed-}}environment"
+            )
             new_key = f"rm -f {KEY}*; ssh-keygen -q -N '' -t ed25519 -f {KEY}"
             new_key += f"; cp {KEY}.pub /var/lib/bed/guest-attributes" if self.has_guest_attributes else ""
             script += [*userdata.written_files(self.metadata.get("user-data", "").encode()), new_key]
@@ -113,7 +118,7 @@ class Instance:
             self.node.kill()
             self.world.network.route(dict.fromkeys(self.addresses()))
             if self.status != "TERMINATED":
-                self.record |= {"status": "STOPPING", "lastStopTimestamp": now()}
+                self.record |= {"status": "STOPPING", "lastStopTimestamp": now(self.world)}
             self.due = (time.time() + TRANSITION_SECONDS, status)
 
     def preempt(self) -> None:

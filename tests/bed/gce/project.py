@@ -15,6 +15,7 @@ from gce.catalog import BASE, PROJECT
 from gce.discovery import Json, Refusal, require
 from gce.iam import ACCOUNT_TOKEN, Iam
 from gce.instance import Instance
+from gce.storage import Storage
 
 if TYPE_CHECKING:
     from world import World
@@ -57,6 +58,9 @@ class Project:
         self.world, self.iam = world, Iam()
         self.instances: dict[str, Instance] = {}
         self.things: dict[str, dict[str, Json]] = {"instanceTemplates": {}, "disks": {}, "images": {}, "operations": {}}
+        self.storage = Storage(self.iam)
+        self.reservations: list[Json] = []
+        self.things["resourcePolicies"] = {}
         self.things["firewalls"] = {WORLDWIDE_SSH["name"]: WORLDWIDE_SSH}
         self.devices: dict[str, Disk] = {}
         self.pending: dict[str, tuple[float, Callable[[], None]]] = {}
@@ -130,6 +134,7 @@ class Project:
             "clientOperationId": given["requestId"],
         }
         record |= {"zone": f"{HERE}/zones/{given['zone']}"} if "zone" in given else {}
+        record |= {"region": f"{HERE}/regions/{given['region']}"} if "region" in given else {}
         self.pending[record["name"]] = (time.time() + seconds, effect)
         return self.add("operations", record)
 
@@ -162,6 +167,5 @@ class Project:
 
     def leaks(self) -> list[str]:
         kept = [name for kind, things in self.things.items() for name in things if kind != "operations"]
-        return (
-            [it.name for it in self.living()] + [name for name in kept if name != WORLDWIDE_SSH["name"]] + self.iam.leaks()
-        )
+        kept.remove(WORLDWIDE_SSH["name"])
+        return [it.name for it in self.living()] + kept + self.iam.leaks() + self.storage.leaks()

@@ -36,17 +36,26 @@ impl Bed {
         let path = bed.path("google.json");
         bed.set("GOOGLE_APPLICATION_CREDENTIALS", path.to_str().unwrap());
         bed.set("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", "http://127.0.0.1:4566/compute/v1/");
-        for service in ["CLOUDBILLING", "IAM", "CLOUDRESOURCEMANAGER"] {
+        for service in ["CLOUDBILLING", "IAM", "CLOUDRESOURCEMANAGER", "STORAGE"] {
             bed.set(&format!("CLOUDSDK_API_ENDPOINT_OVERRIDES_{service}"), "http://127.0.0.1:4566/");
         }
         // As on EC2, every test runs under gcluster's own roles.
         let volume = "volumes = ['data']\n[volume.data]\nsize = '10GB'\nmount = '/data'";
-        let widest =
-            "[cluster.any]\nprovider = 'gcp'\nregion = 'us-central1'\nsize = 2\ngpus = 'L4'\nheal = true";
+        let widest = "[cluster.any]\nprovider = 'gcp'\nregion = 'us-central1'\nsize = 2\ngpus = 'L4'\nheal = true\nbuckets = ['gs://any']";
         bed.write("widest.toml", format!("{widest}\n{volume}"));
         let role = |flags| bed.json(&format!("iam-policy any --config widest.toml {flags}"));
         bed.ask("grant", json!({ "roles": (["", "--images"].map(role)) }));
         bed
+    }
+
+    /// The HTTP status of a request that a node of Google's makes under its own service account.
+    pub fn status_under_account(&self, id: &str, method: &str, path: &str) -> String {
+        let script = format!(
+            r#"token=$(curl -sH 'Metadata-Flavor: Google' {0}/computeMetadata/v1/instance/service-accounts/default/token | cut -d'"' -f4)
+            curl -so /dev/null -w '%{{http_code}}' -X {method} -H "Authorization: Bearer $token" "{0}{path}""#,
+            Self::SERVER
+        );
+        self.on(id, &script)
     }
 
     pub fn gcp_config(&self, templates: &str) {
@@ -376,7 +385,7 @@ web.urlopen(web.Request(sys.argv[1], sys.argv[2].encode(), headers))";
         let is_read = |action: &str| {
             let verb = action.rsplit('.').next().unwrap().to_lowercase();
             action.starts_with("Get ")
-                || ["describe", "get", "list", "aggregatedlist", "capacityhistory"]
+                || ["describe", "get", "list", "aggregatedlist", "capacityhistory", "testiam"]
                     .iter()
                     .any(|it| verb.starts_with(it))
         };
