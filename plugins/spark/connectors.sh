@@ -41,9 +41,8 @@ fetch_gs() {
 <artifact name="gcs-connector" type="jar" m:classifier="shaded"/></dependency></dependencies></ivy-module>
 END
     /opt/spark/java/bin/java -cp '/opt/spark/jars/*' org.apache.ivy.Main -cache "$ivy/cache" -settings "$ivy/settings.xml" \
-        -ivy "$ivy/ivy.xml" -retrieve "$ivy/jars/gcs-connector(-[classifier]).jar" ||
+        -ivy "$ivy/ivy.xml" -confs default -retrieve "$ivy/jars/[artifact].jar" ||
         gcluster_fail "cannot fetch gcs-connector $1; set \`maven_url\`, or \`gcs_connector = \"\"\`, under [plugin.spark]"
-    rm -f "$ivy/jars/gcs-connector.jar"
 }
 
 # A container has no role, and so no use for them.

@@ -171,7 +171,7 @@ fn max_price_holds_at_launch_and_while_watching_and_bounds_the_budget() {
 fn a_job_with_a_deadline_goes_on_on_demand_and_then_on_spot_in_another_zone() {
     let bed = Bed::on_gcp("[cluster.lab]\nsize = 2\ngpus = 'L4:1'\nheal_binary = 'linux'");
     bed.shell("strip -o linux \"$GCLUSTER_BIN\"").exits(0);
-    let job = "echo begun $SLURM_RESTART_COUNT.; [ \"$SLURM_RESTART_COUNT\" = 2 ] || sleep 1800";
+    let job = "echo begun $SLURM_RESTART_COUNT.; ((SLURM_RESTART_COUNT > 1)) || sleep 1800";
     let mut run = bed.spawn(&format!("run lab --yes --down --deadline 60h --work 48h -- '{job}'"));
     run.await_stdout("begun");
     let home = bed.running()[0]["zone"].clone();
