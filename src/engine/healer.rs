@@ -39,8 +39,14 @@ impl HealerBinary {
             }
             (Some(path), None) => (path.clone(), Self::open(Path::new(path))?),
             (None, _) => {
-                let own = std::env::current_exe().context("cannot find this program's own file")?;
-                ("this gcluster".to_owned(), Self::open(&own)?)
+                // uv and pipx put only a link on the PATH.
+                let own = std::env::current_exe().and_then(std::fs::canonicalize);
+                let own = own.context("cannot find this program's own file")?;
+                let prefix = own.ancestors().nth(2).unwrap_or(&own);
+                match prefix.join(format!("libexec/gcluster/gcluster-{}-linux", architecture(master))) {
+                    packaged if packaged.exists() => (packaged.display().to_string(), Self::open(&packaged)?),
+                    _ => ("this gcluster".to_owned(), Self::open(&own)?),
+                }
             }
         };
         match misfit(&program.file, master) {
@@ -99,11 +105,15 @@ impl HealerBinary {
     }
 }
 
+fn architecture(master: &Platform) -> &'static str {
+    if master.is_arm { "arm64" } else { "x86_64" }
+}
+
 /// Why a program cannot run there.
 fn misfit(file: &File, master: &Platform) -> Result<Option<String>, elf::ParseError> {
     let mut program = ElfStream::<AnyEndian, _>::open_stream(file)?;
     if program.ehdr.e_machine != if master.is_arm { EM_AARCH64 } else { EM_X86_64 } {
-        return Ok(Some(format!("it is not built for {}", if master.is_arm { "arm64" } else { "x86_64" })));
+        return Ok(Some(format!("it is not built for {}", architecture(master))));
     }
     if let Some(section) = program.section_header_by_name(".interp")?.copied() {
         let loader = String::from_utf8_lossy(program.section_data(&section)?.0).into_owned();

@@ -143,6 +143,22 @@ fn the_masters_program_is_checked_before_launch_and_may_come_by_path_or_url() {
 }
 
 #[test]
+fn a_package_has_a_program_for_each_kind_of_master() {
+    let mut bed = Bed::new(&format!("{PAIR}heal = true"));
+    let script = r#"mkdir -p tool/bin tool/libexec/gcluster && cd tool/libexec/gcluster
+        strip -o ../../bin/gcluster "$GCLUSTER_BIN" && ln -s tool/bin/gcluster ~/link
+        echo damaged >gcluster-x86_64-linux
+        { head -c 18 ../../bin/gcluster; printf '\267'; tail -c +20 ../../bin/gcluster; } >gcluster-arm64-linux"#;
+    bed.shell(script).exits(0);
+    bed.binary = bed.path("link");
+    bed.fails("start lab", 2, &["tool/libexec/gcluster/gcluster-x86_64-linux", "not a Linux program"]);
+    bed.ok("start lab -i g5g.xlarge --dry-run");
+    std::fs::remove_file(bed.path("tool/libexec/gcluster/gcluster-arm64-linux")).unwrap();
+    bed.fails("start lab -i g5g.xlarge --dry-run", 2, &["this gcluster", "not built for arm64"]);
+    bed.assert_untouched();
+}
+
+#[test]
 fn on_docker_an_interruption_is_rehearsed_and_healed() {
     let user = DockerUser::new("[cluster.lab]\nsize = 2\nheal = true");
     let (name, said) = (&user.name, user.start().stderr);

@@ -17,7 +17,8 @@ fn there_is_a_man_page_for_each_command() {
 #[ignore = "slow: a release build"]
 fn the_archive_has_one_stripped_binary_with_its_manual_and_completions() {
     let mut script = Command::new(format!("{ROOT}/scripts/release"));
-    let output = script.env_remove("RUSTC_WORKSPACE_WRAPPER").output().unwrap();
+    let output =
+        script.args(["--profile", "release"]).env_remove("RUSTC_WORKSPACE_WRAPPER").output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let mut bed = Bed::new(PAIR);
     bed.set("ARCHIVE", String::from_utf8(output.stdout).unwrap().trim());
