@@ -197,6 +197,16 @@ const FILES: &str = r#"mkdir -p m; case $task in
 6) echo '{"loss": 0}' >m/6; touch -d yesterday m/6;;
 esac"#;
 
+/// For ten seconds, `sacct` gives no job's folder, as when it has heard of an end before the start.
+const LATE_FOLDERS: &str = r#"sacct=$(command -v sacct)
+mv $sacct $sacct.real
+cat >$sacct <<END
+#!/bin/bash
+((EPOCHSECONDS < $(date +%s) + 10)) || exec $sacct.real "\$@"
+$sacct.real "\$@" | sed s,/home/gcluster,,
+END
+chmod 755 $sacct"#;
+
 #[test]
 #[ignore = "slow: installs Slurm"]
 fn results_mark_each_file_that_cannot_be_trusted_and_logs_find_any_job() {
@@ -238,6 +248,9 @@ fn results_mark_each_file_that_cannot_be_trusted_and_logs_find_any_job() {
     assert_eq!(bed.ok("run -- echo --array=2").stdout, "--array=2\n");
 
     let sbatch = |flags: &str| bed.on_master(&format!("sbatch --parsable {flags}")).trim().to_owned();
+    bed.write("late.sh", LATE_FOLDERS);
+    bed.ok("put late.sh /tmp");
+    bed.ok("sshmaster -u root -- sh /tmp/late.sh");
     let plain = sbatch("--wrap 'echo plain'");
     assert_eq!(bed.ok("logs -f").stdout, "plain\n");
     bed.on_master("mkdir -p sub; printf '#!/bin/sh\\n#SBATCH -o %%x-%%3a-%%j-%%N.txt -e %%A.%%a.err\\necho out; echo err >&2' >sub/job.sh");

@@ -2,7 +2,7 @@
 # Sends a job's logs, and then how it ended. Arguments: the job or nothing for the latest, and whether to wait. Each part is a line:
 # `job ID`, `record JSON`, `queue STATE REASON`, `note TEXT`, `end ID|STATE|STATUS`, or `log ID BYTES` and those bytes.
 shopt -s nullglob
-job=$1 follows=$2 us=$'\x1f' patterns='' tasks=''
+job=$1 follows=$2 us=$'\x1f' patterns='' tasks='' lacks_folder=false
 declare -A sent task_of
 mkdir -p .gcluster/logs
 cd .gcluster/logs || exit
@@ -43,6 +43,7 @@ expand() {
 # Of a job that is not `run`'s. Slurm soon forgets where its output went, so the master's events keep that.
 find_other_logs() {
     local out err pattern file id number nodes user folder name
+    lacks_folder=false
     [[ $patterns ]] || patterns=$({
         squeue --noheader --all --states all --Format "ArrayJobID:$us,STDOUT:$us,STDERR:" || true
         cat /var/lib/gcluster/events/outputs 2>/dev/null || true
@@ -51,6 +52,8 @@ find_other_logs() {
     tasks=$(sacct --noheader --allocations --parsable2 --delimiter "$us" --jobs "$job" --format jobid,jobidraw,nodelist,user,workdir,jobname) || return 0
     while IFS=$us read -r id number nodes user folder name; do
         [[ $nodes && $nodes != None* ]] || continue
+        # The history can learn of a short job's end some seconds before its start, which names the folder.
+        [[ $folder ]] || { lacks_folder=true && continue; }
         [[ $err && $err != N/A ]] || err=$out
         for pattern in "$out" "$err"; do
             [[ $pattern && ! $pattern =~ /slurm-${whole}(_[0-9]+)?\.out$ ]] || pattern=slurm-$id.out
@@ -78,6 +81,14 @@ send_logs() {
         sort -zV | cut -z -d' ' -f2- | xargs -0r stat --dereference --printf '%s %n\0' -- 2>/dev/null)
 }
 
+send_all_logs() {
+    for _ in {1..60}; do
+        send_logs
+        $lacks_folder || break
+        sleep 0.5
+    done
+}
+
 explain_silence() {
     local file
     for file in "${!task_of[@]}"; do [[ ! -f $file || ! -r $file ]] || return 0; done
@@ -103,7 +114,7 @@ while $follows; do
     awk '{ $1 = "" } NR == 1 || $2 == "RUNNING" { said = $0 } END { print "queue" said }' <<<"$states"
     if [[ $states == *RUNNING* ]]; then sleep 1; else sleep 2; fi
 done
-send_logs
+send_all_logs
 $follows || { explain_silence && exit 0; }
 
 # The history lags the queue.
@@ -116,7 +127,7 @@ for _ in {1..120}; do
     ends=$(history) && is_whole && break
     sleep 0.5
 done
-[[ -e $whole.json ]] || send_logs
+[[ -e $whole.json ]] || send_all_logs
 explain_silence
 while IFS='|' read -r id state code; do
     [[ $state != FAILED || ! -e $id.over127 ]] || code=$((${code%:*} | 128)):0

@@ -28,10 +28,11 @@ exec 3< <(squeue --noheader --all --array --states all --Format \
 queue=$!
 history=$(sacct --noheader --allocations --allusers --duplicates --parsable2 --delimiter "$us" --starttime 1970-01-02 ${jobs:+--jobs "$jobs"} \
     --format jobid,state,exitcode,submit,start,end,nodelist,alloctres,workdir,submitline)
-# The tasks of an array have one folder and one line, which are long.
+# The tasks of an array have one folder and one line, which are long. The history may not have them yet for a short job.
 awk -F"$us" -v OFS="$us" -v jobs="$jobs" '
     { job = $1; sub(/_.*/, "", job) }
     NF < 10 || (jobs && !index("," jobs ",", "," job ",")) { next }
+    $9 == "" { next }
     job != last { last = job; if (!(job in from)) from[job] = $9 OFS $10; print "from", from[job] }
     { print "attempt", $1, $2, $3, $4, $5, $6, $7, $8 }' - /dev/fd/3 <<<"$history"
 wait "$queue"
