@@ -184,7 +184,7 @@ prepare_slow_tiers() {
         echo "deb $(debian_mirror) bookworm-backports main" >/etc/apt/sources.list.d/backports.list
     fi
     install_packages "${release[@]}" qemu-system-x86 qemu-utils
-    install_packages genisoimage e2fsprogs man-db
+    install_packages genisoimage e2fsprogs man-db qemu-user-static
     once gcs-connector fetch_gcs_connector 2.2.6.1
     once vm make_vm
     once conda make_conda_channel conda python=3.12 pip pytorch-cpu nomkl
