@@ -162,20 +162,21 @@ impl Dialer {
     /// None if another gcluster has the node's lock.
     async fn open_shell(&self, session: Arc<dyn Session>, node: Node) -> Result<Option<SshSession>, String> {
         let lease = async { if self.takes_lock { session.lock().await.map(Some) } else { Ok(None) } };
-        let (lease, shell) = tokio::try_join!(lease, session.root_shell()).map_err(|error| {
-            std::iter::once(error.message).chain(error.details).collect::<Vec<_>>().join(": ")
-        })?;
-        const NOT_YET: &str = "it has not rebooted yet";
-        let booted_before =
-            |lease: &Lease, then: Instant| lease.uptime.as_secs_f64() > then.elapsed().as_secs_f64() + 1.0;
-        match lease {
-            Some(None) if self.rebooted.is_some() => Err(NOT_YET.into()),
-            Some(None) => Ok(None),
-            Some(Some(lease)) if self.rebooted.is_some_and(|then| booted_before(&lease, then)) => {
-                Err(NOT_YET.into())
+        let in_words =
+            |error: Error| std::iter::once(error.message).chain(error.details).collect::<Vec<_>>().join(": ");
+        let (lease, shell) = tokio::try_join!(lease, session.root_shell()).map_err(in_words)?;
+        let is_locked_out = matches!(lease, Some(None));
+        let mut ssh = SshSession { node, session, shell, lease: lease.flatten() };
+        if let Some(ordered) = self.rebooted {
+            // Taken before asking, so that the old boot is older than this however slow the reply.
+            let since = ordered.elapsed().as_micros();
+            let (report, _) = ssh.call(&Request::ReadUptime).await.map_err(in_words)?;
+            let uptime = report.get("uptime_us").and_then(|it| it.parse::<u128>().ok());
+            if is_locked_out || uptime.is_none_or(|uptime| uptime > since) {
+                return Err("it has not rebooted yet".into());
             }
-            lease => Ok(Some(SshSession { node, session, shell, lease: lease.flatten() })),
         }
+        Ok((!is_locked_out).then_some(ssh))
     }
 
     fn latest(&self, node: &Node) -> Node {

@@ -156,6 +156,7 @@ pub fn script_for(request: &Request) -> Result<Script> {
         ),
         // A login works before the boot has restored the node's devices and names.
         Request::AwaitBoot => quick("systemctl start gcluster-boot.service || true"),
+        Request::ReadUptime => brief(include_str!("scripts/read-uptime.sh")),
         Request::Flush => quick(
             "findmnt --real --noheadings --list --output TARGET --types nonfs4 | xargs -d '\\n' sync --file-system",
         ),

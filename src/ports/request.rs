@@ -55,6 +55,8 @@ pub enum Request<'a> {
     Reboot,
     /// Returns once the node's devices and names are back.
     AwaitBoot,
+    /// Reports `uptime_us`, once this boot has started the guard.
+    ReadUptime,
     /// Writes out what is cached for local disks.
     Flush,
     /// Closes these workers to new jobs. Reports `busy` while they have any.

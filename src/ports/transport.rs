@@ -137,8 +137,6 @@ pub trait RootShell: Send + Sync {
 /// The node frees it when the connection ends, or is silent for 90 s.
 #[derive(Clone)]
 pub struct Lease {
-    /// How long the node has been up.
-    pub uptime: Duration,
     /// The transport drops the sender when the lock is lost, and frees the lock when no receiver is left.
     pub held: watch::Receiver<()>,
 }

@@ -56,7 +56,8 @@ fn a_reclaimed_spot_master_keeps_its_files_and_stop_needs_no_ssh() {
 fn restart_reboots_every_node_and_checks_it_again() {
     let bed = Bed::new(PAIR);
     bed.ok("start lab");
-    bed.ok("exec -u root -- touch /run/old-boot");
+    // However young it is, the old boot must not pass for the new one.
+    bed.ok("exec -u root -- 'touch /run/old-boot; date +%s >/run/gcluster/booted'");
     bed.config("broken = ");
     bed.ok("restart").prints(&["lab is ready"]);
     bed.ok("exec -- test ! -e /run/old-boot");

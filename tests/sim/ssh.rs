@@ -114,14 +114,13 @@ impl Connection {
 
     fn try_lock(&self) -> Option<Lease> {
         let world = &self.process.world;
-        let uptime = world.clock(&world.state()) - self.booted;
         let locks = &mut world.live().node_locks;
         if locks.get(&self.id).is_some_and(|(_, holder)| holder.receiver_count() > 0) {
             return None;
         }
         let (holder, held) = watch::channel(());
         locks.insert(self.id.clone(), (self.process.id, holder));
-        Some(Lease { uptime, held })
+        Some(Lease { held })
     }
 }
 
@@ -173,8 +172,12 @@ impl RootShell for Connection {
         let effect = |fills_disk| {
             let (world, mut state) = (&self.process.world, self.process.world.state());
             let now = world.unix_time(&state);
+            let uptime = world.clock(&state) - self.booted;
             let machine = state.machine(&self.id);
             machine.disk_is_full |= fills_disk;
+            if let Request::ReadUptime = request {
+                return Ok(vec![format!("uptime_us={}", uptime.as_micros())]);
+            }
             let report = carry_out(machine, request, now)?;
             Ok::<_, &str>([report, job::answer(&mut state, request)].concat())
         };
@@ -200,6 +203,7 @@ fn describe(request: &Request) -> (Call, &'static str) {
         Request::FindInUse(_) => (Call::NodeRead, "find work"),
         Request::FindFullDisk => (Call::NodeRead, "find a full disk"),
         Request::ProbeGpus { .. } | Request::ReadActivity | Request::Flush => (Call::NodeRead, "probe"),
+        Request::ReadUptime => (Call::NodeRead, "read the uptime"),
         Request::ReadHistory { .. } => (Call::NodeRead, "read the history"),
         Request::NoteRemoval { .. } => (Call::NodeRead, "note a removal"),
         Request::Drain { .. } | Request::DrainLost(_) => (Call::NodeRead, "drain"),

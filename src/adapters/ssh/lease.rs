@@ -29,14 +29,16 @@ pub async fn take(connection: &Connection) -> Result<Option<Lease>> {
             }
             let report = said.rsplit_once(REPORT_MARK).and_then(|(_, rest)| rest.split_once('\n'));
             if let Some((line, _)) = report {
-                return Some(line.strip_prefix("up ").and_then(|seconds| seconds.parse().ok()));
+                return Some(line.starts_with("up "));
             }
         }
     };
-    let Some(verdict) = timeout(Duration::from_secs(WAIT + 60), verdict).await.context(SILENT)? else {
+    let Some(is_ours) = timeout(Duration::from_secs(WAIT + 60), verdict).await.context(SILENT)? else {
         return Err(Error::failed(SILENT).details(said.lines().rev().take(3).map(str::to_owned)));
     };
-    let Some(seconds) = verdict else { return Ok(None) };
+    if !is_ours {
+        return Ok(None);
+    }
     let (sender, held) = watch::channel(());
     tokio::spawn(async move {
         let mut keepalives = interval(Duration::from_secs(1));
@@ -50,7 +52,7 @@ pub async fn take(connection: &Connection) -> Result<Option<Lease>> {
         drop(sender);
         let _ = channel.close().await;
     });
-    Ok(Some(Lease { uptime: Duration::from_secs(seconds), held }))
+    Ok(Some(Lease { held }))
 }
 
 pub async fn join_watchers(connection: &Connection, scales: bool) -> Result<Guard> {
