@@ -10,7 +10,8 @@ subnet=$(gcluster_subnet)
 # A rank that feeds a GPU wants more than the one core that it would be bound to.
 has_gpus=$(awk '$4 > 0 { found = 1 } END { print found ? "true" : "false" }' "$GCLUSTER_NODES_FILE")
 
-settings_folder() { "$1" --path all | sed -n 's/^ *Sysconfdir: //p'; }
+# It would otherwise load every component first.
+settings_folder() { OMPI_MCA_mca_base_component_path=/nonexistent "$1" --path all | sed -n 's/^ *Sysconfdir: //p'; }
 
 settings=("btl_tcp_if_include = $subnet")
 # Left to choose, it would fall back to TCP without a word.

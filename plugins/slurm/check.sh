@@ -21,7 +21,18 @@ trap '(($? == 0)) || { [[ ${is_testing-} ]] && has_jobs && exit 0; }' EXIT
 # run NODES SRUN_ARGUMENT...
 run() { srun --job-name gcluster-check --immediate=60 --time 5 --chdir / --nodelist "$1" --ntasks-per-node 1 "${@:2}"; }
 
+# Slurm holds a requeued job for cred_expire, however soon its nodes are back.
+release_requeued() {
+    local job restarts eligible
+    SLURM_TIME_FORMAT=%s squeue --noheader --me --array --states pending --Format 'JobArrayID: ,RestartCnt: ,EligibleTime:' |
+        while read -r job restarts eligible; do
+            [[ $restarts != 0 && $eligible =~ ^[0-9]+$ ]] && ((eligible > EPOCHSECONDS && eligible <= EPOCHSECONDS + 61)) || continue
+            scontrol update "JobId=$job" StartTime=now || true
+        done
+}
+
 gcluster_await 180 all_registered
+release_requeued
 gcluster_await 60 sacct --noheader --allocations --name gcluster-check --format jobid
 drained=$(of_members --states drain,reserved,maint --format %N)
 faulty=$(of_members --Node --states drain --format '%N %u %E' | awk '$2 == "slurm" && $3 != "gcluster:"')

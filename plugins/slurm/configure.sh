@@ -23,7 +23,8 @@ start_history() {
     # A home that has outlived its cluster has logs under the numbers that new jobs will get.
     local logs=$GCLUSTER_HOME/.gcluster/logs
     if [[ ! -e /etc/slurm/slurmdbd.conf && -d $logs ]]; then runuser -u "$GCLUSTER_USER" -- mv -T "$logs" "$logs.$EPOCHSECONDS"; fi
-    systemctl enable --quiet --now mariadb
+    systemctl is-enabled --quiet mariadb || systemctl enable --quiet mariadb
+    systemctl start mariadb
     # The database knows slurmdbd by its uid, so there is no password to keep.
     mariadb <<END
 CREATE DATABASE IF NOT EXISTS slurm_acct_db;
@@ -56,5 +57,5 @@ if [[ $GCLUSTER_ROLE == master ]]; then
     start_history
 elif [[ -e /usr/sbin/slurmdbd && -e /var/lib/gcluster/baked/$GCLUSTER_PLUGIN ]]; then
     # A baked image also has the master's packages.
-    systemctl disable --quiet --now mariadb
+    SYSTEMCTL_SKIP_SYSV=1 systemctl disable --quiet --now mariadb
 fi

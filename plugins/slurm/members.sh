@@ -36,6 +36,7 @@ SlurmctldPidFile=/run/slurmctld.pid
 SlurmdPidFile=/run/slurmd.pid
 SlurmctldLogFile=/var/log/slurm/slurmctld.log
 SlurmdLogFile=/var/log/slurm/slurmd.log
+SchedulerParameters=batch_sched_delay=0
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 GresTypes=gpu
@@ -109,6 +110,8 @@ shrink_cpu_shares() {
 }
 [[ $GCLUSTER_ROLE != master ]] || ! systemctl is-active --quiet slurmctld || shrink_cpu_shares
 
+is_first_start=false
+[[ -e /var/lib/slurm/slurmctld/clustername ]] || is_first_start=true
 # `scontrol reconfigure` ends slurmctld when the nodes have changed. Jobs outlive these restarts.
 [[ $GCLUSTER_ROLE != master ]] || gcluster_start slurmctld
 if $GCLUSTER_RUNS_JOBS; then
@@ -125,7 +128,8 @@ open_members() {
     [[ ! $closed ]] || scontrol update "nodename=${closed//$'\n'/,}" state=resume
 }
 
-if [[ $GCLUSTER_ROLE == master ]]; then
+# A new controller has nothing to open, so other plugins need not wait while it makes its tables.
+if [[ $GCLUSTER_ROLE == master ]] && { ! $is_first_start || [[ -s $GCLUSTER_SPARE_FILE ]]; }; then
     # Slurm refuses to resume a node that has yet to register.
     gcluster_await 120 open_members
     # A node that joined and then failed a check may have left jobs behind.

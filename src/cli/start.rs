@@ -256,6 +256,11 @@ pub fn print(globals: &Globals, started: &Started) -> Result<()> {
     }
     ui::result(ui::clusters::node_table(cluster, None))?;
     ui::result(format!("{name} is ready after {}.", outcome.notes.stopwatch.summary()))?;
+    if access.provider.image_store().is_ok()
+        && let Some(advice) = ui::clusters::bake_advice(&outcome.record, outcome.notes.stopwatch.installing)
+    {
+        ui::result(advice)?;
+    }
     let rates: Option<Vec<_>> =
         cluster.nodes.iter().map(|node| outcome.notes.rates.get(&node.id).copied()).collect();
     if let Some(rates) = rates.filter(|_| cluster.location.provider.is_billed) {

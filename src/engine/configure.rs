@@ -92,6 +92,14 @@ impl Apply {
         Ok(None)
     }
 
+    pub(super) fn uses_nfs(&self, nodes: usize) -> bool {
+        let template = &self.wanted.template;
+        // With no worker left, the master must still forget their addresses.
+        (template.share_home || !template.volumes.is_empty())
+            && (nodes > 1 || template.resized.is_some())
+            && !self.txn.provider().capabilities().shares_home
+    }
+
     async fn join(&mut self, runners: &mut [StepRunner]) -> Result<()> {
         let template = &self.wanted.template;
         let has_gpus = |runner: &StepRunner| runner.node().gpus().count > 0;
@@ -119,19 +127,14 @@ impl Apply {
             self.mount_volumes(&mut runners[0]).await?;
         }
 
-        let template = &self.wanted.template;
-        let volumes = template.volumes.iter().map(|volume| volume.table.mount.0.as_str());
-        let folders = BTreeSet::from_iter(volumes.chain(template.share_home.then_some(home.as_str())));
-        let folders = Vec::from_iter(folders);
-        // With no worker left, the master must still forget their addresses.
-        if !folders.is_empty()
-            && (runners.len() > 1 || template.resized.is_some())
-            && !self.txn.provider().capabilities().shares_home
-        {
-            let share = |role| Some(Request::Share { role, folders: &folders });
-            let role = |runner: &StepRunner| if runner.node().is_master() { "master" } else { "waiting" };
-            on_each(runners, "NFS", |runner| share(role(runner))).await?;
-            on_each(&mut runners[1..], "mounting", |_| share("worker")).await?;
+        if self.uses_nfs(runners.len()) {
+            let template = &self.wanted.template;
+            let volumes = template.volumes.iter().map(|volume| volume.table.mount.0.as_str());
+            let folders = BTreeSet::from_iter(volumes.chain(template.share_home.then_some(home.as_str())));
+            let folders = Vec::from_iter(folders);
+            runners[0].step("NFS", Request::Share { is_master: true, folders: &folders }).await?;
+            let mount = |_: &StepRunner| Some(Request::Share { is_master: false, folders: &folders });
+            on_each(&mut runners[1..], "mounting", mount).await?;
         }
         Ok(())
     }

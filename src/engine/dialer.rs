@@ -123,7 +123,9 @@ impl Dialer {
                     },
                     Err(trouble) => trouble,
                 };
-                say(&trouble.to_string());
+                if last_trouble.as_ref().map(ToString::to_string) != Some(trouble.to_string()) {
+                    say(&trouble.to_string());
+                }
                 // sshd bans an address that fails too often, so only a closed port is tried often.
                 let (pause, give_up) = match trouble {
                     ConnectError::Unreachable(_) => (self.redial.as_millis() as u64, false),

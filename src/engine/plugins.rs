@@ -1,8 +1,9 @@
-//! Runs plugins' phases: in parallel across nodes, with all nodes finishing one before the next.
+//! Runs plugins' phases: in parallel across nodes, with all nodes finishing one before the next, but for early installs.
 
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::{self, FuturesUnordered};
+use tokio::time::Instant;
 
 use super::Stopwatch;
 use super::configure::introduce;
@@ -27,10 +28,15 @@ impl PluginRun<'_> {
     pub async fn install(&mut self) -> Result<Option<NodeFailure>> {
         let addresses =
             |runners: &[StepRunner]| Vec::from_iter(runners.iter().map(|it| it.node().private_ip));
-        for plugin in self.plugins {
+        for (index, plugin) in self.plugins.iter().enumerate() {
             let before = addresses(self.runners);
             self.download(plugin).await?;
-            self.phase(plugin, Phase::Install).await?;
+            let request = |runner: &StepRunner| {
+                install_request(self.record, plugin, self.plugins, runner)
+                    .filter(|_| index >= runner.installed.len())
+            };
+            on_each(self.runners, &format!("{}: install", plugin.name), request).await?;
+            self.stopwatch.lap_of_install(&plugin.name, Instant::now());
             if addresses(self.runners) != before {
                 introduce(self.record, self.runners).await?;
             }
@@ -105,10 +111,6 @@ impl PluginRun<'_> {
         let request = |runner: &StepRunner| {
             let (member, as_master) = (runner.member.clone(), runner.node().is_master());
             plugin.tasks.get(&phase).filter(|task| task.on.includes(as_master))?;
-            if phase == Phase::Install {
-                let request = Request::Install { record, plugin, node: member.node, as_master };
-                return (!has_installed(runner, plugin, self.plugins)).then_some(request);
-            }
             let is_due =
                 !runner.is_in_service || phase == Phase::Members || (phase == Phase::Check && as_master);
             is_due.then_some(Request::Phase { record, plugin, phase, member, master })
@@ -117,6 +119,31 @@ impl PluginRun<'_> {
         self.stopwatch.lap(&plugin.name);
         Ok(())
     }
+}
+
+/// Installs as many of the first plugins as need no other node, on a node that has just been set up.
+pub async fn install_early(record: &Record, runner: &mut StepRunner) -> Result<()> {
+    let is_early = |plugin: &&Plugin| {
+        plugin.downloads.is_empty() && (plugin.installs_early || !plugin.tasks.contains_key(&Phase::Install))
+    };
+    for plugin in record.plugins.iter().take_while(is_early) {
+        if let Some(request) = install_request(record, plugin, &record.plugins, runner) {
+            runner.step(&format!("{}: install", plugin.name), request).await?;
+        }
+        runner.installed.push(Instant::now());
+    }
+    Ok(())
+}
+
+fn install_request<'a>(
+    record: &'a Record,
+    plugin: &'a Plugin,
+    all: &[Plugin],
+    runner: &StepRunner,
+) -> Option<Request<'a>> {
+    let (node, as_master) = (runner.node().clone(), runner.node().is_master());
+    plugin.tasks.get(&Phase::Install).filter(|task| task.on.includes(as_master))?;
+    (!has_installed(runner, plugin, all)).then_some(Request::Install { record, plugin, node, as_master })
 }
 
 /// An image lacks the secrets that an install left, so it runs again for the sake of a plugin that builds on it.

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::apply::Apply;
 use super::dialer::DialError;
 use super::monitor::{self, Monitor};
+use super::plugins::install_early;
 use super::steps::StepRunner;
 use crate::model::{
     Driver, Error, ErrorContext, Facts, Health, Kind, LEAST_DURING_SET_UP, Limits, Node, NodeState, Record,
@@ -129,10 +130,25 @@ impl Apply {
                 record: record.clone(),
                 limits: self.limits(LEAST_DURING_SET_UP),
                 anyone_answered: tasks.anyone_answered.clone(),
+                // A host's server must not start before its firewall.
+                installs_nfs: self.uses_nfs(nodes.len())
+                    && !(node.is_master() && self.txn.provider().capabilities().has_existing_hosts),
+                installs_plugins: self.may_install_early(node),
             };
             tasks.under_way.insert(node.id.clone(), tasks.tasks.spawn(setup.run(runner)));
         }
         Ok(())
+    }
+
+    fn may_install_early(&self, node: &Node) -> bool {
+        let hides_packages = |mount: &str| mount.starts_with("/opt/") || mount.starts_with("/var/");
+        // An install may reboot a node, and this master's session is needed while others are replaced.
+        let is_held = node.is_master() && self.txn.master.is_some();
+        // A host's firewall needs the other nodes' addresses before any service starts.
+        !(self.wanted.is_bare
+            || is_held
+            || self.txn.provider().capabilities().has_existing_hosts
+            || self.wanted.template.volumes.iter().any(|it| hides_packages(&it.table.mount.0)))
     }
 
     /// Goes on until the cluster is checked, or a node fails.
@@ -158,8 +174,16 @@ impl Apply {
             return Ok(Some(lost.map_or(failed, of_lost)));
         }
         tasks.runners.sort_by_key(|runner| runner.node().number());
-        let last_boot = tasks.runners.iter().map(|runner| runner.connected).max();
-        self.notes.stopwatch.lap_at("boot", last_boot.unwrap_or_else(Instant::now));
+        let last =
+            |time: &dyn Fn(&StepRunner) -> Option<Instant>| tasks.runners.iter().filter_map(time).max();
+        let stopwatch = &mut self.notes.stopwatch;
+        stopwatch.lap_at("boot", last(&|it| Some(it.connected)).unwrap_or_else(Instant::now));
+        stopwatch.lap_at("set-up", last(&|it| Some(it.set_up)).unwrap_or_else(Instant::now));
+        for (index, plugin) in self.wanted.plugins.iter().enumerate() {
+            if let Some(end) = last(&|it| it.installed.get(index).copied()) {
+                stopwatch.lap_of_install(&plugin.name, end);
+            }
+        }
         // A node that answers is running, whatever the last poll said.
         self.txn.seen.nodes =
             tasks.runners.iter().map(|it| Node { state: NodeState::Running, ..it.node().clone() }).collect();
@@ -240,6 +264,8 @@ struct NodeSetup {
     json: Option<String>,
     limits: Limits,
     anyone_answered: Arc<AtomicBool>,
+    installs_nfs: bool,
+    installs_plugins: bool,
 }
 
 impl NodeSetup {
@@ -272,6 +298,14 @@ impl NodeSetup {
         for (index, text) in record.user_data.iter().enumerate() {
             let request = Request::UserData { index, text };
             runner.step("user data script", request).await.map_err(failed(false))?;
+        }
+        if self.installs_nfs {
+            let request = Request::InstallNfs { is_master: node.is_master() };
+            runner.step("NFS", request).await.map_err(failed(false))?;
+        }
+        runner.set_up = Instant::now();
+        if self.installs_plugins {
+            install_early(record, &mut runner).await.map_err(failed(false))?;
         }
         Ok(runner)
     }

@@ -27,6 +27,9 @@ pub struct StepRunner {
     /// Its GPUs have yet to pass the health check, since a plugin may bring their driver.
     pub awaits_driver: bool,
     pub reboots: u32,
+    /// When it was set up, and then when each of the first plugins was installed, if that came before the other nodes.
+    pub set_up: Instant,
+    pub installed: Vec<Instant>,
     /// It is at work in a cluster that only gains or loses other nodes, and so is left alone where it can be.
     pub is_in_service: bool,
     /// When the node was told to reboot, until it is back.
@@ -73,6 +76,8 @@ impl StepRunner {
             connected: Instant::now(),
             awaits_driver: false,
             reboots: 0,
+            set_up: Instant::now(),
+            installed: Vec::new(),
             is_in_service: false,
             rebooting: None,
             connection,

@@ -7,11 +7,13 @@ use tokio::time::Instant;
 pub struct Stopwatch {
     last: Instant,
     laps: Vec<(String, Duration)>,
+    /// The part that a baked image would save.
+    pub installing: Duration,
 }
 
 impl Stopwatch {
     pub fn start() -> Self {
-        Self { last: Instant::now(), laps: Vec::new() }
+        Self { last: Instant::now(), laps: Vec::new(), installing: Duration::ZERO }
     }
 
     pub fn lap(&mut self, name: &str) {
@@ -20,11 +22,17 @@ impl Stopwatch {
 
     /// Laps of one name add up.
     pub fn lap_at(&mut self, name: &str, end: Instant) {
-        let time = end.saturating_duration_since(std::mem::replace(&mut self.last, end));
+        let time = end.saturating_duration_since(self.last);
+        self.last += time;
         match self.laps.iter_mut().find(|(known, _)| known == name) {
             Some((_, total)) => *total += time,
             None => self.laps.push((name.to_owned(), time)),
         }
+    }
+
+    pub fn lap_of_install(&mut self, plugin: &str, end: Instant) {
+        self.installing += end.saturating_duration_since(self.last);
+        self.lap_at(plugin, end);
     }
 
     /// Drops the time since the last lap, such as that spent waiting for an answer.

@@ -27,6 +27,9 @@ pub struct Plugin {
     /// The text of the files that options name, by path within [`Self::inputs_folder`].
     pub inputs: BTreeMap<String, String>,
     pub installs_gpu_driver: bool,
+    /// Its `install` needs no other node and nothing shared.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub installs_early: bool,
     pub requires: Vec<String>,
     /// What it says that it changes on an existing host.
     #[serde(default, skip_serializing_if = "String::is_empty")]

@@ -109,9 +109,12 @@ pub fn script_for(request: &Request) -> Result<Script> {
         Request::Join { nodes, spares } => quick(include_str!("scripts/join.sh"))
             .with_file(NODES_FILE, 0o644, nodes)
             .with_file(SPARE_FILE, 0o644, spares),
-        Request::Share { role, folders } => {
-            slow(include_str!("scripts/share.sh")).with("ROLE", role).with("FOLDERS", folders.join("\n"))
+        Request::InstallNfs { is_master } => {
+            slow("source \"$GCLUSTER_LIB\"\n_gcluster_install_nfs").with("ROLE", role(is_master))
         }
+        Request::Share { is_master, folders } => slow(include_str!("scripts/share.sh"))
+            .with("ROLE", role(is_master))
+            .with("FOLDERS", folders.join("\n")),
         Request::MountVolumes { record, home, lines } => slow(include_str!("scripts/mount-volumes.sh"))
             .with("VOLUMES", lines.join("\n"))
             .with("USER", &record.template.user)

@@ -28,8 +28,10 @@ pub enum Request<'a> {
     UserData { index: usize, text: &'a str },
     /// The lines for the nodes that the cluster has, and for those that it may get.
     Join { nodes: &'a str, spares: &'a str },
+    /// Installs the NFS server or client, if the node lacks it.
+    InstallNfs { is_master: bool },
     /// Serves or mounts these folders by NFS.
-    Share { role: &'a str, folders: &'a [&'a str] },
+    Share { is_master: bool, folders: &'a [&'a str] },
     /// Formats those that are blank. There is a line for each.
     MountVolumes { record: &'a Record, home: &'a str, lines: &'a [String] },
     /// The last step: it ends the launch's lease for good, and says whom the node is to watch.

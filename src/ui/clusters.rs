@@ -1,9 +1,11 @@
 //! Clusters, as tables and as JSON.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::{or_dash, row, table};
-use crate::model::{Cluster, Node, SshStatus, Template, labels, text};
+use crate::model::{Cluster, Node, Record, SshStatus, Template, labels, text};
 
 pub fn to_json(cluster: &Cluster, ssh: Option<&SshStatus>) -> Value {
     let node = |node: &Node| {
@@ -78,4 +80,18 @@ pub fn warn_if_short(cluster: &Cluster, template: &Template) {
         let remedy = format!("`gcluster start {name}` tries for the rest");
         super::warn(format!("{name} is short: it has {has} of its {wanted} nodes. {remedy}"));
     }
+}
+
+pub fn bake_advice(record: &Record, installing: Duration) -> Option<String> {
+    const LONG: Duration = Duration::from_secs(20);
+    // An image is found by these, and `bake` reads only the config.
+    let is_in_recipe = |key: &String| key.starts_with("plugin") || key == "image";
+    let how = match record.flag_keys.iter().any(is_in_recipe) {
+        true => "With these plugins and this image in a template, `gcluster bake TEMPLATE`".to_owned(),
+        false => format!("`gcluster bake {}`", record.template_name),
+    };
+    let time = humantime::format_duration(Duration::from_secs(installing.as_secs()));
+    (installing >= LONG).then(|| {
+        format!("Installs took {time}. {how} would save that at each start, and for each new worker.")
+    })
 }

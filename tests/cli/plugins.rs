@@ -62,6 +62,28 @@ fn phases_run_in_order_and_options_arrive_as_text() {
 }
 
 #[test]
+fn the_first_early_installs_wait_for_no_other_node_and_long_ones_bring_advice() {
+    let names = ["slow", "next", "late", "last"];
+    let tables: String = names.iter().map(|name| format!("[plugin.{name}]\npath = '{name}'\n")).collect();
+    let bed = Bed::new(&format!("{PAIR}plugins = {names:?}\n{tables}"));
+    for name in names {
+        write_plugin(&bed, name, &format!("installs_early = {}", name != "late"));
+        let script = format!("echo {name} $(cat /etc/gcluster/nodes 2>/dev/null | wc -l) >>/installs");
+        bed.write(&format!("{name}/install.sh"), script);
+    }
+    let held = "[[ $GCLUSTER_ROLE != master ]] || { until [[ -e /go ]]; do sleep 0.2; done; sleep 20; }";
+    bed.write("slow/install.sh", held);
+    let mut start = bed.spawn("start lab --yes");
+    start.await_stderr("node001: next: install");
+    bed.on(&bed.id_of("master"), "! test -e /installs && touch /go");
+    start.wait().exits(0).prints(&["Installs took ", "`gcluster bake lab` would save that"]);
+    assert_eq!(bed.on(&bed.id_of("node001"), "cat /installs"), "next 0\nlate 2\nlast 2\n");
+
+    let quick = bed.ok("start quick -c lab --plugins late");
+    assert!(!quick.stdout.contains("bake"), "{}", quick.stdout);
+}
+
+#[test]
 fn a_faulty_plugin_is_refused_before_launch() {
     let user = User::new();
     for (manifest, settings, pieces) in [

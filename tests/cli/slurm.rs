@@ -74,6 +74,45 @@ fn srun_starts_an_open_mpi_that_has_its_own_older_pmix() {
 }
 
 #[test]
+fn srun_needs_no_development_package_and_a_requeued_job_is_not_held_past_a_change() {
+    let bed = Bed::new(&format!("{PAIR}plugins = ['slurm']\nuser_data = ['plain.sh']"));
+    let program = include_str!("../../plugins/mpi/ranks.c");
+    bed.write(
+        "plain.sh",
+        format!("mpicc -x c - -o /opt/ranks <<'END'\n{program}END\napt-get -qq purge libpmix-dev"),
+    );
+    bed.ok("start lab");
+    assert_eq!(
+        bed.on_master("! dpkg -s libpmix-dev &>/dev/null && srun -n2 /opt/ranks | grep -c 'of 2'"),
+        "2\n"
+    );
+
+    let (requeued, planned) =
+        ("sbatch -J again --wrap 'sleep 900'", "sbatch -J later --begin=now+55 --wrap true");
+    bed.on_master(requeued);
+    eventually("it runs", || bed.on_master("squeue -h -n again -o %t") == "R\n");
+    bed.on_master(&format!("scontrol requeue $(squeue -h -n again -o %i); {planned}"));
+    eventually("it waits", || bed.on_master("squeue -h -n again -o %t") == "PD\n");
+    let hold = |name: &str| {
+        let times =
+            format!("SLURM_TIME_FORMAT=%s squeue -h -t all -n {name} -O 'EligibleTime: - ,SubmitTime:'");
+        bed.on_master(&format!("echo $(($({times})))")).trim().parse::<i64>().unwrap()
+    };
+    let before = ["again", "later"].map(hold);
+    bed.ok("start lab");
+    assert!(hold("again") < before[0] && hold("later") == before[1], "{before:?}");
+}
+
+#[test]
+fn a_node_is_given_what_jobs_need_before_a_scheduler_opens_it() {
+    let bed = Bed::new(PAIR);
+    for scheduler in ["slurm", "sge"] {
+        let plan = bed.json(&format!("start lab --dry-run -n debian-12 --plugins {scheduler},mpi,apptainer"));
+        assert_eq!(plan["plugins"], json!(["mpi", "apptainer", scheduler]));
+    }
+}
+
+#[test]
 fn schedulers_are_refused_on_an_image_that_does_not_package_them() {
     let user = User::new();
     for plugin in ["slurm", "sge"] {

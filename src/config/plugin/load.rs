@@ -140,6 +140,7 @@ impl<'a> Settings<'a> {
             secrets: manifest.secrets.clone(),
             requires: manifest.requires.clone(),
             installs_gpu_driver: manifest.installs_gpu_driver,
+            installs_early: manifest.installs_early,
             changes: manifest.changes.clone(),
             files: files.iter().map(|(path, content)| (path.clone(), BASE64.encode(content))).collect(),
             ..Plugin::default()

@@ -22,6 +22,8 @@ pub struct Manifest {
     pub after: Vec<String>,
     #[serde(default)]
     pub installs_gpu_driver: bool,
+    #[serde(default)]
+    pub installs_early: bool,
     /// What it changes on an existing host, for the plan.
     #[serde(default)]
     pub changes: String,

@@ -78,7 +78,7 @@ gcluster_patiently() (
     _gcluster_note_packages before
     trap 'rm -f "$output"; _gcluster_note_packages after' EXIT
     set -o pipefail
-    export DEBIAN_FRONTEND=noninteractive NEEDRESTART_MODE=l LC_ALL=C
+    export DEBIAN_FRONTEND=noninteractive NEEDRESTART_MODE=l NEEDRESTART_SUSPEND=1 LC_ALL=C
     until "$@" 7>&- 2>&1 | tee "$output"; do
         grep -qE 'Could not get lock|Unable to (acquire|lock)|transaction lock|lock (was|is) locked' "$output" || exit 1
         ((SECONDS < deadline)) || gcluster_fail "another package manager has held its lock for over $patience s"

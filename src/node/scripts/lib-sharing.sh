@@ -13,29 +13,38 @@ gcluster_can_mount() {
 # gcluster_share FOLDER: on the master, serves it. On a worker, mounts it, now and at each boot.
 gcluster_share() (
     gcluster_can_mount || exit 0
-    unset gcluster_changed
     if [[ $GCLUSTER_ROLE == master ]]; then _gcluster_serve "$1"; else _gcluster_mount "$1"; fi
 )
 
-_gcluster_serve() {
-    local start=start clients
-    # A host that already serves others keeps its server as it is. The exports name who may mount.
-    if ! gcluster_ran_before nfs-server; then
-        gcluster_private_ports nfs 2049
-        # By default, file locks wait for 90 seconds after the server starts.
-        gcluster_write /etc/nfs.conf.d/gcluster.conf <<<$'[nfsd]\ngrace-time=15\nlease-time=15\nthreads=16'
+_gcluster_install_nfs() {
+    local gcluster_changed=
+    if [[ $GCLUSTER_ROLE != master ]]; then
+        gcluster_install_nfs_client || gcluster_fail "cannot install the NFS client; $_gcluster_no_nfs"
+        return
     fi
+    # A host that already serves others keeps its server as it is. By default, file locks wait for 90 seconds after it starts.
+    gcluster_ran_before nfs-server || gcluster_write /etc/nfs.conf.d/gcluster.conf <<<$'[nfsd]\ngrace-time=15\nlease-time=15\nthreads=16'
     _gcluster_note unit nfs-server.service
-    [[ ! ${gcluster_changed-} ]] || start=restart
-    command -v exportfs >/dev/null || gcluster_install apt:nfs-kernel-server dnf:nfs-utils ||
-        gcluster_fail "cannot install the NFS server; $_gcluster_no_nfs"
+    if ! command -v exportfs >/dev/null; then
+        gcluster_install apt:nfs-kernel-server dnf:nfs-utils || gcluster_fail "cannot install the NFS server; $_gcluster_no_nfs"
+    elif [[ $gcluster_changed ]]; then
+        # If it fails, so will the start, which says why.
+        systemctl try-restart nfs-server || true
+    fi
+}
+
+_gcluster_serve() {
+    local clients
+    # The exports name who may mount.
+    gcluster_ran_before nfs-server || gcluster_private_ports nfs 2049
+    _gcluster_install_nfs
     grep -qsxF "$1" /etc/gcluster/shared || echo "$1" >>/etc/gcluster/shared || exit
     clients=$(awk '$1 != "master" { printf " %s(rw,sync,no_subtree_check,no_root_squash)", $2 }' /etc/gcluster/nodes)
     # A folder with no client after it would be served to everyone.
     awk -v clients="$clients" 'clients { gsub(/ /, "\\\\040"); print $0 clients }' /etc/gcluster/shared |
         gcluster_write /etc/exports.d/gcluster.exports || exit
     systemctl enable --quiet nfs-server
-    systemctl $start nfs-server || gcluster_fail "the NFS server does not start; $_gcluster_no_nfs"
+    systemctl start nfs-server || gcluster_fail "the NFS server does not start; $_gcluster_no_nfs"
     exportfs -ra
 }
 
@@ -45,7 +54,7 @@ gcluster_install_nfs_client() {
 
 _gcluster_mount() {
     local master folder=${1// /\\040}
-    gcluster_install_nfs_client
+    _gcluster_install_nfs
     master=$(awk '$1 == "master" { print $2 }' /etc/gcluster/nodes)
     # hard: while the master reboots, writes wait instead of failing a job.
     gcluster_block /etc/fstab "$folder" \

@@ -43,7 +43,7 @@ gcluster_write() {
     [[ -d ${1%/*} ]] || mkdir -p "${1%/*}"
     { (umask 077 && cat >"$1.new") && chmod "${2:-644}" "$1.new"; } || _gcluster_unwritten "$1" "$1.new"
     # shellcheck disable=SC2034 # for the caller
-    [[ -e $1 && $(<"$1") == "$(<"$1.new")" ]] || gcluster_changed=true
+    { [[ -e $1 && $(<"$1") == "$(<"$1.new")" ]]; } 2>/dev/null || gcluster_changed=true
     mv -f "$1.new" "$1" || _gcluster_unwritten "$1" "$1.new"
 }
 
@@ -115,11 +115,15 @@ gcluster_service() {
 
 # gcluster_start SERVICE: starts it now and at each boot, and restarts it only after a change.
 gcluster_start() {
-    [[ ! ${gcluster_changed-} ]] || systemctl daemon-reload
     # An image must not start it before it is configured again.
     grep -qsx "$1" /var/lib/gcluster/services || echo "$1" >>/var/lib/gcluster/services || exit
-    # Enabling a packaged service again takes seconds.
-    systemctl is-enabled --quiet "$1" 2>/dev/null || systemctl enable --quiet "$1"
+    local reloads=${gcluster_changed-}
+    if ! systemctl is-enabled --quiet "$1" 2>/dev/null; then
+        # An init script is slow to enable, and unused where there is a unit too.
+        SYSTEMCTL_SKIP_SYSV=1 systemctl enable --quiet --no-reload "$1" 2>/dev/null || systemctl enable --quiet "$1"
+        reloads=true
+    fi
+    [[ ! $reloads ]] || systemctl daemon-reload
     if [[ ${gcluster_changed-} ]]; then systemctl restart "$1"; else systemctl start "$1"; fi
 }
 
@@ -184,12 +188,12 @@ gcluster_publish() {
 
 # gcluster_await SECONDS COMMAND...: tries until it works, and then shows only its last complaint.
 gcluster_await() {
-    local said deadline=$((SECONDS + $1))
+    local said tries=0 deadline=$((SECONDS + $1))
     until said=$("${@:2}" 2>&1); do
         if ((SECONDS >= deadline)); then
             printf '%s\n' "$said" >&2
             return 1
         fi
-        sleep 0.3
+        if ((++tries < 20)); then sleep 0.05; else sleep 0.3; fi
     done
 }

@@ -2,7 +2,7 @@
 # Sends a job's logs, and then how it ended. Arguments: the job or nothing for the latest, and whether to wait. Each part is a line:
 # `job ID`, `record JSON`, `queue STATE REASON`, `note TEXT`, `end ID|STATE|STATUS`, or `log ID BYTES` and those bytes.
 shopt -s nullglob
-job=$1 follows=$2 us=$'\x1f' patterns='' tasks='' lacks_folder=false
+job=$1 follows=$2 us=$'\x1f' patterns='' tasks='' lacks_folder=false pause_ms=20
 declare -A sent task_of
 mkdir -p .gcluster/logs
 cd .gcluster/logs || exit
@@ -11,6 +11,12 @@ cd .gcluster/logs || exit
     sacct --noheader --allocations --parsable2 --starttime 1970-01-02 --format jobid,jobname || true
 } | sed '/|gcluster-check$/d; s/[_.|].*//' | sort -n | tail -n 1)
 [[ $job ]] || refuse "no job has been run" "\`gcluster run -- COMMAND\` runs one"
+
+# pause MOST_MS: a little longer each time, so that a short job is not kept waiting.
+pause() {
+    pause_ms=$((pause_ms + pause_ms / 10 < $1 ? pause_ms + pause_ms / 10 : $1))
+    sleep "${pause_ms}e-3"
+}
 
 # Fails while Slurm is restarting.
 queued() { squeue --noheader --all --array "$@" --format '%i %T %r' | awk -v job="$job" '$1 == job || index($1, job "_") == 1'; }
@@ -112,10 +118,9 @@ while $follows; do
     send_logs
     [[ $states ]] || break
     awk '{ $1 = "" } NR == 1 || $2 == "RUNNING" { said = $0 } END { print "queue" said }' <<<"$states"
-    if [[ $states == *RUNNING* ]]; then sleep 1; else sleep 2; fi
+    if [[ $states == *RUNNING* ]]; then pause 1000; else pause 2000; fi
 done
-send_all_logs
-$follows || { explain_silence && exit 0; }
+$follows || { send_all_logs; explain_silence; exit 0; }
 
 # The history lags the queue.
 recent=$(squeue --noheader --all --states all --format %i | grep -E "^$job(_[0-9]+)?\$") || true
@@ -123,11 +128,9 @@ is_whole() {
     [[ $ends && ! $ends =~ \|(PENDING|RUNNING|REQUEUED|COMPLETING)\| ]] &&
         { [[ ! $recent ]] || ! grep -qvxFf <(cut -d'|' -f1 <<<"$ends") <<<"$recent"; }
 }
-for _ in {1..120}; do
-    ends=$(history) && is_whole && break
-    sleep 0.5
-done
-[[ -e $whole.json ]] || send_all_logs
+pause_ms=20 deadline=$((SECONDS + 60))
+until { ends=$(history) && is_whole; } || ((SECONDS > deadline)); do pause 500; done
+send_all_logs
 explain_silence
 while IFS='|' read -r id state code; do
     [[ $state != FAILED || ! -e $id.over127 ]] || code=$((${code%:*} | 128)):0
