@@ -45,9 +45,9 @@ def by_gcluster(on: Stage, nodes: int) -> Run:
     return run
 
 
-def by_script(peer: str) -> Callable[[Stage, int], Run]:
+def by_script(peer: str, *packages: str) -> Callable[[Stage, int], Run]:
     def launch(on: Stage, nodes: int) -> Run:
-        run = on.run(sys.executable, "-B", HERE / "peer.py", peer, str(nodes), IMAGE, TYPE, peer_boot(on), CLIENT)
+        run = on.run(sys.executable, "-B", HERE / "peer.py", peer, str(nodes), IMAGE, TYPE, peer_boot(on), CLIENT, *packages)
         check_trust(on, "cluster", sorted({"node001", f"node{nodes - 1:03}"}))
         return run
 
@@ -71,6 +71,14 @@ LAUNCHERS = {
 }  # fmt: skip
 
 
+def last_sshd(on: Stage) -> float:
+    return max(float(node["sshd_times"][0]) for node in on.ask("instances") if node["sshd_times"])
+
+
+def overhead(on: Stage, run: Run) -> float:
+    return run.began + run.seconds - last_sshd(on)
+
+
 def measure(launcher: str, nodes: int, *faults: str) -> Launch:
     with stage("slow-boot", *faults) as on:
         run = LAUNCHERS[launcher](on, nodes)
@@ -79,7 +87,7 @@ def measure(launcher: str, nodes: int, *faults: str) -> Launch:
         calls = [call for call in on.ask("calls") if call.get("at", 0) > run.began]
         return Launch(
             run,
-            overhead=run.began + run.seconds - max(float(node["sshd_times"][0]) for node in instances),
+            overhead=overhead(on, run),
             to_request=next(call["at"] for call in calls if call["action"] == "RunInstances") - run.began,
             calls=sum(call["action"] != "DescribeInstances" for call in calls),
             connections=max(node["logins"] for node in instances),
@@ -97,10 +105,10 @@ def launch(runs: int, chart: Path | None) -> None:
         for name in names:
             all_runs = [it[name] for it in rounds]
             overheads = [it.overhead for it in all_runs]
-            lines[name][nodes] = overhead = median(overheads)
+            lines[name][nodes] = usual = median(overheads)
             rows.append([
-                nodes, name, f"{overhead:.2f} ({min(overheads):.2f} to {max(overheads):.2f})",
-                overhead / lines["floor"][nodes],
+                nodes, name, f"{usual:.2f} ({min(overheads):.2f} to {max(overheads):.2f})",
+                usual / lines["floor"][nodes],
                 wall[name], wall[name] / wall["floor"], median(it.to_request for it in all_runs),
                 max(it.calls for it in all_runs), max(it.connections for it in all_runs),
             ])  # fmt: skip

@@ -6,10 +6,13 @@ from pathlib import Path
 
 import commands
 import launch
+import ready
 
 
 def main() -> None:
     parts: dict[str, Callable[[], None]] = {
+        "ready": lambda: ready.ready(arguments.runs),
+        "work": lambda: ready.work(arguments.runs),
         "launch": lambda: launch.launch(arguments.runs, arguments.chart),
         "scale": launch.scale,
         "commands": lambda: commands.commands(arguments.runs),

@@ -1,6 +1,7 @@
 """Launches spot nodes with boto3, and sets them up with plain OpenSSH (the floor) or Ansible.
 
-Usage: peer.py floor|ansible NODES IMAGE TYPE SUBNET CLIENT_ADDRESS, in a folder with `login` and `user-data`.
+Usage: peer.py floor|ansible NODES IMAGE TYPE SUBNET CLIENT_ADDRESS [PACKAGES MASTERS_PACKAGES], in a folder with `login`
+and `user-data`. The floor also installs those packages.
 """
 
 import json
@@ -35,12 +36,16 @@ echo 'StrictHostKeyChecking accept-new' >config
 chown -R cluster: .
 mknod -m 666 /dev/nvidia0 c 195 0; mknod -m 666 /dev/nvidiactl c 195 255
 """
+INSTALL = """umask 22; export DEBIAN_FRONTEND=noninteractive NEEDRESTART_MODE=l
+apt-get -q update </dev/null; apt-get -q install -y --no-install-recommends {} </dev/null
+"""
 
 
 def floor(addresses: dict[str, str], facts: dict[str, str]) -> None:
     clients = []
     for name, address in addresses.items():
-        Path(name).write_text(SCRIPT.format(name=name, **facts))
+        packages = facts["packages"] + (" " + facts["masters_packages"]) * (name == "node000")
+        Path(name).write_text(SCRIPT.format(name=name, **facts) + INSTALL.format(packages) * bool(packages.strip()))
         with open(name) as script:
             clients.append(subprocess.Popen(["ssh", "-F", "ssh_config", address, "sudo bash"], stdin=script))
     assert not any([client.wait() for client in clients])
@@ -61,7 +66,7 @@ def ansible(addresses: dict[str, str], facts: dict[str, str]) -> None:
     )  # fmt: skip
 
 
-def main(peer: str, count: str, image: str, kind: str, subnet: str, client: str) -> None:
+def main(peer: str, count: str, image: str, kind: str, subnet: str, client: str, packages: str = "", more: str = "") -> None:
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "cluster"], check=True)
     Path("ssh_config").write_text(SSH_CONFIG)
     ec2 = boto3.client("ec2")
@@ -83,6 +88,8 @@ def main(peer: str, count: str, image: str, kind: str, subnet: str, client: str)
         "hosts": "\n".join(f"{node['PrivateIpAddress']} {name}" for name, node in named.items()),
         "private": Path("cluster").read_text(),
         "public": Path("cluster.pub").read_text(),
+        "packages": packages,
+        "masters_packages": more,
     }
     {"floor": floor, "ansible": ansible}[peer]({name: node["PublicIpAddress"] for name, node in named.items()}, facts)
     # Python's own shutdown is no part of the floor.

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 HERE = Path(__file__).resolve().parent
 CACHE, GCLUSTER = Path(os.environ["GCLUSTER_CACHE"]), os.environ["GCLUSTER_BIN"]
@@ -51,7 +51,7 @@ class Stage:
         assert result["status"] == 0, result
         return str(result["stdout"])
 
-    def run(self, *command: str | Path) -> Run:
+    def run(self, *command: str | Path, stdout: IO[str] | int = subprocess.DEVNULL) -> Run:
         """Fails unless the command works."""
         usage = self.home / "usage"
         timed = ["nsenter", f"--net=/proc/{self.bed.pid}/ns/net", "time", "-f", "%U %S %M", "-o", str(usage)]
@@ -59,7 +59,7 @@ class Stage:
             began = time.time()
             status = subprocess.call(
                 [*timed, *command], env=self.variables, cwd=self.home,
-                stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=said,
+                stdin=subprocess.DEVNULL, stdout=stdout, stderr=said,
             )  # fmt: skip
             seconds = time.time() - began
             said.seek(0)
@@ -75,15 +75,15 @@ class Stage:
 
 
 @contextlib.contextmanager
-def stage(*faults: str) -> Iterator[Stage]:
-    command = [str(CACHE / "venv/bin/python"), "-B", str(HERE.parent / "tests/bed/main.py"), str(CACHE), f"--rtt={RTT}"]
+def stage(*faults: str, cache: Path = CACHE, config: str = CONFIG) -> Iterator[Stage]:
+    command = [str(CACHE / "venv/bin/python"), "-B", str(HERE.parent / "tests/bed/main.py"), str(cache), f"--rtt={RTT}"]
     environment = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/nonexistent"}
     with (
         tempfile.TemporaryDirectory(dir="/dev/shm") as home,
         subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as bed,
     ):
         made = Stage(Path(home), bed)
-        (made.home / "gcluster.toml").write_text(CONFIG)
+        (made.home / "gcluster.toml").write_text(config)
         for name in faults:
             made.ask("fault", name=name, **({"seconds": BOOT} if name == "slow-boot" else {}))
         # moto loads each service on its first call.
