@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Builds gcluster for other platforms, with zig as the C compiler and linker. Sourced after host.sh and base.sh.
 
+OLDEST_MACOS=13.0
+
 # install_cross_tools RUST_VERSION PYTHON_PACKAGE...
 install_cross_tools() {
     say "installing Rust $1 and ${*:2}"
@@ -18,14 +20,39 @@ use_cross_tools() {
     unset CARGO LD_LIBRARY_PATH RUSTC RUSTC_WORKSPACE_WRAPPER RUSTUP_TOOLCHAIN
 }
 
-# cross_build TRIPLE PROFILE TARGET_DIR OUTPUT
+# write_framework_stub FOLDER FRAMEWORK CRATE: what the linker needs of a framework, which only Apple's SDK has.
+# It lists all that the crate declares; a program imports just those that it uses.
+write_framework_stub() {
+    local manifest symbols
+    manifest=$(cargo metadata --locked --format-version 1 --filter-platform aarch64-apple-darwin |
+        python -c 'import json, sys; print(*(it["manifest_path"] for it in json.load(sys.stdin)["packages"] if it["name"] == sys.argv[1]))' "$3")
+    symbols=$(grep -rhoP '^\s+pub (fn|static( mut)?) \K\w+' "${manifest%/*}/src" | sort -u | sed 's/^/_/' | paste -sd,)
+    mkdir -p "$1/$2.framework"
+    cat >"$1/$2.framework/$2.tbd" <<END
+--- !tapi-tbd
+tbd-version: 4
+targets: [ arm64-macos ]
+install-name: /System/Library/Frameworks/$2.framework/Versions/A/$2
+exports:
+  - targets: [ arm64-macos ]
+    symbols: [ $symbols ]
+...
+END
+}
+
+# cross_build TRIPLE PROFILE TARGET_DIR: the program is then TARGET_DIR/TRIPLE/PROFILE/gcluster.
 cross_build() {
-    # zig brings musl and its start-up files.
-    local flags=("--remap-path-prefix=$HOME=" "--remap-path-prefix=$CACHE=" -Clink-self-contained=no)
+    local flags=("--remap-path-prefix=$HOME=" "--remap-path-prefix=$CACHE=")
+    if [[ $1 == *-darwin ]]; then
+        write_framework_stub "$CACHE/cross/frameworks" CoreFoundation core-foundation-sys
+        write_framework_stub "$CACHE/cross/frameworks" Security security-framework-sys
+        flags+=("-Lframework=$CACHE/cross/frameworks")
+    else
+        # zig brings musl and its start-up files.
+        flags+=(-Clink-self-contained=no)
+    fi
     say "building for $1"
     # conda-forge has no standard library for musl, so cargo builds it, which it allows only under RUSTC_BOOTSTRAP.
-    env RUSTC_BOOTSTRAP=1 \
-        CARGO_ENCODED_RUSTFLAGS="$(IFS=$'\x1f' && echo "${flags[*]}")" \
+    RUSTC_BOOTSTRAP=1 MACOSX_DEPLOYMENT_TARGET=$OLDEST_MACOS CARGO_ENCODED_RUSTFLAGS="$(IFS=$'\x1f' && echo "${flags[*]}")" \
         cargo-zigbuild build --locked -Zbuild-std --profile "$2" --target "$1" --target-dir "$3"
-    cp "$3/$1/$2/gcluster" "$4"
 }

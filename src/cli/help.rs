@@ -5,7 +5,7 @@ use clap::{Command, CommandFactory};
 use super::Cli;
 
 /// Each group's heading, and an example for each of its commands. An example begins with the command's name.
-const GROUPS: [(&str, &[&str]); 8] = [
+const GROUPS: [(&str, &[&str]); 7] = [
     (
         "Every day",
         &[
@@ -82,7 +82,7 @@ const GROUPS: [(&str, &[&str]); 8] = [
         ],
     ),
     (
-        "Your EC2 account",
+        "Your cloud account",
         &[
             "listinstances",
             "listspots",
@@ -90,9 +90,11 @@ const GROUPS: [(&str, &[&str]); 8] = [
             "listzones -r eu-west-1",
             "listpublic",
             "showconsole i-0123456789abcdef0",
+            "listkeypairs",
+            "createkey mine -o ~/.ssh/mine",
+            "removekey mine",
         ],
     ),
-    ("Key pairs", &["listkeypairs", "createkey mine -o ~/.ssh/mine", "removekey mine"]),
 ];
 
 const ADVICE: &str =

@@ -28,6 +28,7 @@ fn each_package_installs_and_has_what_a_master_needs() {
         bed
     };
     archives_and_the_rpm_are_whole(&bed());
+    the_macos_wheel_has_a_program_for_each_master(&bed());
     arm64_starts_a_master_of_the_other_kind(bed());
     for install in [
         "apt-get install -y /dist/*_amd64.deb",
@@ -56,7 +57,7 @@ fn archives_and_the_rpm_are_whole(bed: &Bed) {
         source share/bash-completion/completions/gcluster && type -t _gcluster
         test -s share/zsh/site-functions/_gcluster -a -s share/fish/vendor_completions.d/gcluster.fish"#;
     let expected = [
-        "8",
+        "10",
         "x86_64-unknown-linux-musl/bin/gcluster",
         "x86_64-unknown-linux-musl/libexec/gcluster/gcluster-arm64-linux",
         "aarch64-unknown-linux-musl/bin/gcluster",
@@ -67,6 +68,22 @@ fn archives_and_the_rpm_are_whole(bed: &Bed) {
         "function",
     ];
     assert_eq!(Vec::from_iter(bed.shell(script).exits(0).stdout.lines()), expected);
+}
+
+/// Nothing here can run its own program.
+fn the_macos_wheel_has_a_program_for_each_master(bed: &Bed) {
+    let script = r#""$PIP" install --quiet --no-index --find-links "$DIST" --platform macosx_14_0_arm64 --target mac gcluster
+        od -An -N8 -tx4 mac/bin/gcluster
+        mkdir archive && tar -xf "$DIST"/*-aarch64-apple-darwin.tar.gz -C archive --strip-components 1
+        cmp {mac,archive}/bin/gcluster && diff -r {mac,archive}/libexec
+        for program in mac/libexec/gcluster/*; do echo "${program##*/}" $(readelf -h $program | grep Machine); done"#;
+    let said = bed.shell(&script.replace("$PIP", &cached("venv/bin/pip").to_string_lossy())).exits(0).stdout;
+    let mach_o_for_arm64 = " feedfacf 0100000c";
+    let masters = [
+        "gcluster-arm64-linux Machine: AArch64",
+        "gcluster-x86_64-linux Machine: Advanced Micro Devices X86-64",
+    ];
+    assert_eq!(Vec::from_iter(said.lines()), [mach_o_for_arm64, masters[0], masters[1]]);
 }
 
 fn arm64_starts_a_master_of_the_other_kind(mut bed: Bed) {
