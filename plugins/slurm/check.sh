@@ -26,8 +26,8 @@ release_requeued() {
     local job restarts eligible
     SLURM_TIME_FORMAT=%s squeue --noheader --me --array --states pending --Format 'JobArrayID: ,RestartCnt: ,EligibleTime:' |
         while read -r job restarts eligible; do
-            [[ $restarts != 0 && $eligible =~ ^[0-9]+$ ]] && ((eligible > EPOCHSECONDS && eligible <= EPOCHSECONDS + 61)) || continue
-            scontrol update "JobId=$job" StartTime=now || true
+            [[ $restarts != 0 && $eligible =~ ^[0-9]+$ ]] || continue
+            ((eligible <= EPOCHSECONDS || eligible > EPOCHSECONDS + 61)) || scontrol update "JobId=$job" StartTime=now || true
         done
 }
 

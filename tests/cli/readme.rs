@@ -54,3 +54,28 @@ fn each_clouds_firewall_admits_only_members_and_the_caller() {
         bed.ok("sshmaster -- true").says(&["now admits 198.51.100.7/32"]);
     }
 }
+
+#[test]
+fn every_link_in_the_docs_leads_to_a_file_and_a_heading() {
+    let root = std::path::Path::new(ROOT);
+    let docs = root.join("docs").read_dir().unwrap().map(|it| it.unwrap().path());
+    let pages = docs.chain(["README.md", "CONTRIBUTING.md"].map(|name| root.join(name)));
+    let anchor = |heading: &str| -> String {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.chars().filter(|c| c.is_alphanumeric() || "-_".contains(*c)).collect()
+    };
+    let mut broken = Vec::new();
+    for page in pages.filter(|page| page.extension().unwrap() == "md") {
+        let text = std::fs::read_to_string(&page).unwrap();
+        for link in text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()) {
+            let (file, part) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_part = |text: String| text.lines().any(|it| it.starts_with('#') && anchor(it) == part);
+            if !target.exists() || !(part.is_empty() || std::fs::read_to_string(&target).is_ok_and(has_part))
+            {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert_eq!(broken, [""; 0]);
+}

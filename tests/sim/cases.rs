@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::panic::AssertUnwindSafe;
+use std::sync::LazyLock;
 
 use futures::FutureExt;
+use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use crate::commands::User;
@@ -21,7 +23,21 @@ pub struct Case<T> {
     pub transcript: Vec<String>,
 }
 
-pub fn run<T>(
+/// A command runs on the main thread, whose stack is four times a test's.
+static THREADS: LazyLock<ThreadPool> =
+    LazyLock::new(|| rayon::ThreadPoolBuilder::new().stack_size(8 << 20).build().unwrap());
+
+pub fn run<T: Send>(
+    name: String,
+    state: &State,
+    template: &'static str,
+    seed: u64,
+    case: impl AsyncFnOnce(&User) -> T + Send,
+) -> Case<T> {
+    THREADS.install(|| run_here(name, state, template, seed, case))
+}
+
+fn run_here<T>(
     name: String,
     state: &State,
     template: &'static str,
@@ -50,10 +66,8 @@ impl<T> Case<T> {
 pub fn run_all<I: Send>(inputs: Vec<I>, case: impl Fn(I) -> Case<()> + Sync + Send) {
     let count = inputs.len();
     assert!(count > 0);
-    // A command runs on the main thread, whose stack is this large.
-    let pool = rayon::ThreadPoolBuilder::new().stack_size(8 << 20).build().unwrap();
     let failed: Vec<Case<()>> =
-        pool.install(|| inputs.into_par_iter().map(case).filter(|it| !it.violations.is_empty()).collect());
+        THREADS.install(|| inputs.into_par_iter().map(case).filter(|it| !it.violations.is_empty()).collect());
     println!("{count} cases");
     let Some(first) = failed.first() else { return };
     let mut seen = BTreeSet::new();
@@ -64,7 +78,7 @@ pub fn run_all<I: Send>(inputs: Vec<I>, case: impl Fn(I) -> Case<()> + Sync + Se
 }
 
 /// The state after these steps, from an empty account.
-pub fn given(template: &'static str, steps: impl AsyncFnOnce(&User)) -> State {
+pub fn given(template: &'static str, steps: impl AsyncFnOnce(&User) + Send) -> State {
     let steps = async |user: &User| {
         steps(user).await;
         tokio::time::sleep(crate::world::LAG).await;

@@ -27,7 +27,7 @@ fn is_on(world: &World, market: Market, zone: &str) {
     world.require(home == A, || format!("the master is in {home}"));
 }
 
-fn case<T>(state: &State, template: &'static str, steps: impl AsyncFnOnce(&User) -> T) -> T {
+fn case<T: Send>(state: &State, template: &'static str, steps: impl AsyncFnOnce(&User) -> T + Send) -> T {
     let steps = async |user: &User| {
         user.world.live().allows_moves = true;
         steps(user).await
