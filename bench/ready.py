@@ -69,9 +69,8 @@ def ready(runs: int) -> None:
 
 
 def lose_a_worker(on: Stage, master: str) -> dict[str, float]:
-    """A job on all workers notes when it starts. The worker that is added first gives the time of a set-up."""
-    added = overhead(on, on.gcluster("addnode", "lab", "--yes"))
-    on.gcluster("run", "lab", "--detach", "--nodes", "3", "--", "[[ $NODE_RANK != 0 ]] || date +%s.%N >>starts; sleep 1000")
+    """A job on both workers notes when it starts, and the master's journal when the replacement is ready."""
+    on.gcluster("run", "lab", "--detach", "--nodes", "2", "--", "[[ $NODE_RANK != 0 ]] || date +%s.%N >>starts; sleep 1000")
 
     def await_start(count: int) -> float:
         deadline = time.time() + 600
@@ -81,9 +80,10 @@ def lose_a_worker(on: Stage, master: str) -> dict[str, float]:
         return float(starts[-1])
 
     await_start(1)
-    on.ask("reclaim", id=on.ask("instances")[-1]["id"])
+    on.ask("reclaim", id=next(it["id"] for it in on.ask("instances") if it["id"] != master))
     again = await_start(2)
-    return {"added": added, "again": again - last_sshd(on)}
+    ready_at = on.on(master, "sleep 5; journalctl -u gcluster-heal -o short-unix | grep 'is ready' | tail -n 1").split()[0]
+    return {"set-up": float(ready_at) - last_sshd(on), "again": again - last_sshd(on)}
 
 
 def run_true(on: Stage) -> Run:
@@ -105,5 +105,5 @@ def work(runs: int) -> None:
     table("Measure|Seconds|Beside|Seconds|Ratio", [
         ["`run -- true`", it["run"], "`ssh master srun true`", it["srun"], it["run"] / it["srun"]],
         ["A replacement's sshd to the job running again", it["again"],
-         "`addnode`, after its sshd", it["added"], it["again"] / it["added"]],
+         "Its set-up and checks", it["set-up"], it["again"] / it["set-up"]],
     ])  # fmt: skip

@@ -62,5 +62,5 @@ fn starclusters_scripts_run_and_gpus_are_handed_out() {
 fn the_queue_flags_add_and_remove_the_plugin() {
     let bed = Bed::new(&format!("{PAIR}plugins = ['sge', 'mpi']"));
     assert_eq!(bed.json("start lab --dry-run -q")["plugins"], json!(["mpi"]));
-    assert_eq!(bed.json("start lab --dry-run -Q")["plugins"], json!(["sge", "mpi"]));
+    assert_eq!(bed.json("start lab --dry-run -Q")["plugins"], json!(["mpi", "sge"]));
 }
