@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Builds gcluster for other platforms, with zig as the C compiler and linker. Sourced after host.sh and base.sh.
+# Builds gcluster for other platforms, with zig as the C compiler, and for Linux as the linker. Sourced after host.sh and base.sh.
 
 OLDEST_MACOS=13.0
 
@@ -40,13 +40,25 @@ exports:
 END
 }
 
+# write_macos_stubs FOLDER
+write_macos_stubs() {
+    local name
+    write_framework_stub "$1" CoreFoundation core-foundation-sys
+    write_framework_stub "$1" Security security-framework-sys
+    # Rust names all four, and uses only what libSystem has.
+    for name in System c m iconv; do
+        ln -sf "$CACHE"/cross/tools/lib/python3.12/site-packages/ziglang/lib/libc/darwin/libSystem.tbd "$1/lib$name.tbd"
+    done
+}
+
 # cross_build TRIPLE PROFILE TARGET_DIR: the program is then TARGET_DIR/TRIPLE/PROFILE/gcluster.
 cross_build() {
-    local flags=("--remap-path-prefix=$HOME=" "--remap-path-prefix=$CACHE=")
+    local flags=("--remap-path-prefix=$HOME=" "--remap-path-prefix=$CACHE=") link=() stubs=$CACHE/cross/frameworks
     if [[ $1 == *-darwin ]]; then
-        write_framework_stub "$CACHE/cross/frameworks" CoreFoundation core-foundation-sys
-        write_framework_stub "$CACHE/cross/frameworks" Security security-framework-sys
-        flags+=("-Lframework=$CACHE/cross/frameworks")
+        write_macos_stubs "$stubs"
+        flags+=("-Lframework=$stubs")
+        # zig 0.15's own linker crashes on this program.
+        link=(-Clinker=rust-lld -Clinker-flavor=ld64.lld "-L$stubs" -Clink-arg=-no_exported_symbols)
     else
         # zig brings musl and its start-up files.
         flags+=(-Clink-self-contained=no)
@@ -54,5 +66,5 @@ cross_build() {
     say "building for $1"
     # conda-forge has no standard library for musl, so cargo builds it, which it allows only under RUSTC_BOOTSTRAP.
     RUSTC_BOOTSTRAP=1 MACOSX_DEPLOYMENT_TARGET=$OLDEST_MACOS CARGO_ENCODED_RUSTFLAGS="$(IFS=$'\x1f' && echo "${flags[*]}")" \
-        cargo-zigbuild build --locked -Zbuild-std --profile "$2" --target "$1" --target-dir "$3"
+        cargo-zigbuild rustc --locked -Zbuild-std --profile "$2" --target "$1" --target-dir "$3" --bin gcluster -- "${link[@]}"
 }
