@@ -72,7 +72,7 @@ fn archives_and_the_rpm_are_whole(bed: &Bed) {
 
 /// Nothing here can run its own program.
 fn the_macos_wheel_has_a_program_for_each_master(bed: &Bed) {
-    let script = r#""$PIP" install --quiet --no-index --find-links "$DIST" --platform macosx_14_0_arm64 --target mac gcluster
+    let script = r#""$PIP" install --quiet --no-deps --no-index --find-links "$DIST" --platform macosx_14_0_arm64 --target mac gcluster
         od -An -N8 -tx4 mac/bin/gcluster
         mkdir archive && tar -xf "$DIST"/*-aarch64-apple-darwin.tar.gz -C archive --strip-components 1
         cmp {mac,archive}/bin/gcluster && diff -r {mac,archive}/libexec
