@@ -36,7 +36,7 @@ echo 'StrictHostKeyChecking accept-new' >config
 chown -R cluster: .
 mknod -m 666 /dev/nvidia0 c 195 0; mknod -m 666 /dev/nvidiactl c 195 255
 """
-INSTALL = """umask 22; export DEBIAN_FRONTEND=noninteractive NEEDRESTART_MODE=l
+INSTALL = """umask 22; export DEBIAN_FRONTEND=noninteractive NEEDRESTART_MODE=l NEEDRESTART_SUSPEND=1
 apt-get -q update </dev/null; apt-get -q install -y --no-install-recommends {} </dev/null
 """
 

@@ -17,7 +17,7 @@ SIZES = (3, 8)
 CONFIG = f"[cluster.lab]\nsize = 3\ninstance_type = '{TYPE}'\nplugins = ['slurm', 'mpi']\n"
 # For every node, and for the master too.
 LEAST = ("munge slurmd slurm-client openmpi-bin", "slurmctld")
-AS_GCLUSTER = (f"{LEAST[0]} libopenmpi-dev gcc libc6-dev", f"{LEAST[1]} slurmdbd mariadb-server")
+AS_GCLUSTER = (LEAST[0], f"{LEAST[1]} slurmdbd mariadb-server")
 
 
 def plain_stage() -> AbstractContextManager[Stage]:

@@ -19,8 +19,35 @@ find_mpi() {
 
 link() { gcluster_note_file "/usr/local/bin/${1##*/}" && ln -sf "$1" /usr/local/bin/; }
 
+# An image is there to save installs, and an existing host must be given back whole at any moment.
+compilers_can_wait() {
+    [[ $GCLUSTER_OPT_COMPILERS_AT_START == false && $GCLUSTER_BAKING == false && $(gcluster_package_manager) == apt ]] &&
+        ! gcluster_is_existing_host && /usr/bin/python3 -ISc 'import ctypes' 2>/dev/null
+}
+
+install_on_first_use() {
+    local name
+    gcluster_write /etc/systemd/system/gcluster-compilers.service <<END
+[Unit]
+Description=Installs the compilers and MPI's headers
+
+[Service]
+Type=oneshot
+Environment=GCLUSTER_LIB=$GCLUSTER_LIB
+ExecStart=/bin/bash $GCLUSTER_PLUGIN_DIR/install-compilers.sh
+END
+    gcluster_write /etc/sudoers.d/gcluster-compilers 440 <<<'ALL ALL=(root) NOPASSWD: /usr/bin/systemctl start gcluster-compilers'
+    gcluster_write /usr/local/lib/gcluster/compiler 755 <"$GCLUSTER_PLUGIN_DIR/compiler.sh"
+    for name in cc gcc cpp c89 c99 mpi{cc,CC,c++,cxx,fort,f77,f90}; do
+        [[ -e /usr/local/bin/$name ]] || ln -sf /usr/local/lib/gcluster/compiler "/usr/local/bin/$name"
+    done
+    gcluster_write /usr/local/lib/gcluster/mpi-ranks 755 <"$GCLUSTER_PLUGIN_DIR/ranks.py"
+}
+
 bin=$(find_mpi) || {
-    gcluster_install apt:openmpi-bin apt:libopenmpi-dev apt:libc6-dev dnf:openmpi dnf:openmpi-devel gcc
+    compilers=(apt:libopenmpi-dev apt:libc6-dev dnf:openmpi-devel gcc)
+    ! compilers_can_wait || compilers=()
+    gcluster_install apt:openmpi-bin dnf:openmpi "${compilers[@]}"
     bin=$(find_mpi) || gcluster_fail "Open MPI was installed, but its commands are nowhere to be found"
 }
 
@@ -36,7 +63,9 @@ fi
     gcluster_fail "\`mpirun\` on this image is another MPI's; make Open MPI the default, or remove the mpi plugin"
 
 build_check() { mpicc -O1 "$GCLUSTER_PLUGIN_DIR/ranks.c" -o /usr/local/lib/gcluster/mpi-ranks; }
-if ! build_check 2>/dev/null; then
+if [[ $bin == /usr/bin ]] && ! gcluster_is_installed libopenmpi-dev && compilers_can_wait; then
+    install_on_first_use
+elif ! build_check 2>/dev/null; then
     # The image has the runtime only.
     gcluster_install gcc apt:libc6-dev
     case $bin in

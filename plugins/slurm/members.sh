@@ -25,7 +25,7 @@ gpu_files() {
 
 settings() {
     # Memory is not scheduled: a job that named none would otherwise take a node's all.
-    # KillWait is a job's time to checkpoint after a spot notice, and a requeued job waits for cred_expire.
+    # KillWait is a job's time to checkpoint after a spot notice, and a requeued job waits for cred_expire, unless check.sh ends that.
     cat <<END
 ClusterName=gcluster
 SlurmctldHost=$(gcluster_hostname master)($GCLUSTER_MASTER_IP)

@@ -110,7 +110,8 @@ pub fn script_for(request: &Request) -> Result<Script> {
             .with_file(NODES_FILE, 0o644, nodes)
             .with_file(SPARE_FILE, 0o644, spares),
         Request::InstallNfs { is_master } => {
-            slow("source \"$GCLUSTER_LIB\"\n_gcluster_install_nfs").with("ROLE", role(is_master))
+            let part = if is_master { "server" } else { "client" };
+            slow(&format!("source \"$GCLUSTER_LIB\"\n_gcluster_need_nfs_{part}"))
         }
         Request::Share { is_master, folders } => slow(include_str!("scripts/share.sh"))
             .with("ROLE", role(is_master))

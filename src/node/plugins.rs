@@ -5,11 +5,12 @@ use std::time::Duration;
 use data_encoding::BASE64;
 
 use super::{NODES_FILE, QUICK, SPARE_FILE, Script, node_names, role, script};
-use crate::model::{Member, Node, On, Phase, Plugin, Record, Result, paths};
+use crate::model::{Member, Node, On, Phase, Plugin, Record, Result, labels, paths};
 use crate::ports::DrainReason;
 
 pub fn install(record: &Record, plugin: &Plugin, node: &Node, as_master: bool) -> Script {
     let script = plugin_script(record, plugin, Phase::Install, node).with("ROLE", role(as_master));
+    let script = script.with("BAKING", record.template_name == labels::BUILDER);
     with_mark(script.with("PHASE", Phase::Install), plugin, "")
 }
 

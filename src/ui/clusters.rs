@@ -85,9 +85,14 @@ pub fn warn_if_short(cluster: &Cluster, template: &Template) {
 pub fn bake_advice(record: &Record, installing: Duration) -> Option<String> {
     const LONG: Duration = Duration::from_secs(20);
     // An image is found by these, and `bake` reads only the config.
-    let is_in_recipe = |key: &String| key.starts_with("plugin") || key == "image";
+    let has_driver = record.plugins.iter().any(|plugin| plugin.installs_gpu_driver);
+    let is_in_recipe = |key: &String| {
+        key.starts_with("plugin")
+            || key == "image"
+            || (has_driver && (key == "gpus" || key == "instance_type"))
+    };
     let how = match record.flag_keys.iter().any(is_in_recipe) {
-        true => "With these plugins and this image in a template, `gcluster bake TEMPLATE`".to_owned(),
+        true => "With this command's flags in a template, `gcluster bake TEMPLATE`".to_owned(),
         false => format!("`gcluster bake {}`", record.template_name),
     };
     let time = humantime::format_duration(Duration::from_secs(installing.as_secs()));

@@ -45,6 +45,7 @@ mod launch;
 mod launch_order;
 mod local;
 mod money;
+mod mpi;
 mod nodes;
 mod nvidia;
 mod oneshot;

@@ -84,6 +84,16 @@ fn the_first_early_installs_wait_for_no_other_node_and_long_ones_bring_advice() 
 }
 
 #[test]
+fn the_advice_names_no_bake_whose_driver_would_be_for_other_gpus() {
+    let bed = Bed::new(
+        "[cluster.lab]\nsize = 1\ngpus = 'L4:1'\nplugins = ['driver']\n[plugin.driver]\npath = 'driver'",
+    );
+    write_plugin(&bed, "driver", "installs_gpu_driver = true");
+    bed.write("driver/install.sh", "sleep 20");
+    bed.ok("start lab --gpus T4:1").prints(&["flags in a template, `gcluster bake TEMPLATE` would save"]);
+}
+
+#[test]
 fn a_faulty_plugin_is_refused_before_launch() {
     let user = User::new();
     for (manifest, settings, pieces) in [

@@ -16,12 +16,8 @@ gcluster_share() (
     if [[ $GCLUSTER_ROLE == master ]]; then _gcluster_serve "$1"; else _gcluster_mount "$1"; fi
 )
 
-_gcluster_install_nfs() {
+_gcluster_need_nfs_server() {
     local gcluster_changed=
-    if [[ $GCLUSTER_ROLE != master ]]; then
-        gcluster_install_nfs_client || gcluster_fail "cannot install the NFS client; $_gcluster_no_nfs"
-        return
-    fi
     # A host that already serves others keeps its server as it is. By default, file locks wait for 90 seconds after it starts.
     gcluster_ran_before nfs-server || gcluster_write /etc/nfs.conf.d/gcluster.conf <<<$'[nfsd]\ngrace-time=15\nlease-time=15\nthreads=16'
     _gcluster_note unit nfs-server.service
@@ -37,7 +33,7 @@ _gcluster_serve() {
     local clients
     # The exports name who may mount.
     gcluster_ran_before nfs-server || gcluster_private_ports nfs 2049
-    _gcluster_install_nfs
+    _gcluster_need_nfs_server
     grep -qsxF "$1" /etc/gcluster/shared || echo "$1" >>/etc/gcluster/shared || exit
     clients=$(awk '$1 != "master" { printf " %s(rw,sync,no_subtree_check,no_root_squash)", $2 }' /etc/gcluster/nodes)
     # A folder with no client after it would be served to everyone.
@@ -52,9 +48,13 @@ gcluster_install_nfs_client() {
     command -v mount.nfs4 >/dev/null || gcluster_install apt:nfs-common dnf:nfs-utils
 }
 
+_gcluster_need_nfs_client() {
+    gcluster_install_nfs_client || gcluster_fail "cannot install the NFS client; $_gcluster_no_nfs"
+}
+
 _gcluster_mount() {
     local master folder=${1// /\\040}
-    _gcluster_install_nfs
+    _gcluster_need_nfs_client
     master=$(awk '$1 == "master" { print $2 }' /etc/gcluster/nodes)
     # hard: while the master reboots, writes wait instead of failing a job.
     gcluster_block /etc/fstab "$folder" \
