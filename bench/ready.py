@@ -42,6 +42,7 @@ def start_round(nodes: int) -> dict[str, float]:
     times["bare"] = measure("floor", nodes).overhead
     with plain_stage() as on:
         run, phases = start(on, nodes)
+        times["mpicc"] = on.gcluster("sshmaster", "lab", "--", "mpicc --version").seconds
     with plain_stage() as on:
         on.gcluster("bake", "lab", "--yes")
         times["baked"] = overhead(on, start(on, nodes)[0])
@@ -61,7 +62,10 @@ def ready(runs: int) -> None:
          for nodes, it in results.items()],
     )  # fmt: skip
     phases = ["prepare", "launch", "boot", "set-up", "slurm", "mpi"]
-    table("|".join(["Nodes", *phases]), [[nodes, *(it[name] for name in phases)] for nodes, it in results.items()])
+    table(
+        "|".join(["Nodes", *phases, "Later: the first `mpicc`"]),
+        [[nodes, *(it[name] for name in phases), it["mpicc"]] for nodes, it in results.items()],
+    )
     table(
         "Nodes|From a baked image, after the last sshd, s|The bare floor's overhead, s|× that",
         [[nodes, it["baked"], it["bare"], it["baked"] / it["bare"]] for nodes, it in results.items()],

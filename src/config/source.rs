@@ -33,7 +33,11 @@ impl TomlSource {
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        toml::from_str(&self.text).map_err(|error| self.point(error.span(), explain(error.message())))
+        toml::from_str(&self.text).map_err(|error| {
+            let span = error.span();
+            let pasted = span.as_ref().and_then(|span| paste_hint(&self.text, span.start));
+            self.point(span, pasted.into_iter().fold(explain(error.message()), Error::hint))
+        })
     }
 
     pub fn is_starcluster(&self) -> bool {
@@ -96,6 +100,21 @@ pub fn decode_text(name: &str, bytes: &[u8]) -> Result<String> {
         }
     };
     Err(Error::usage(message).hint("save the file as UTF-8"))
+}
+
+/// For what a web page or a word processor has left on the line at `offset`, which is hard to see.
+fn paste_hint(text: &str, offset: usize) -> Option<&'static str> {
+    let start = text.get(..offset)?.rfind('\n').map_or(0, |at| at + 1);
+    let line = text[start..].lines().next()?.split('#').next()?;
+    if line.starts_with("```") {
+        Some("remove the lines with ```, which are Markdown")
+    } else if line.contains(['“', '”', '‘', '’']) {
+        Some("this line has curly quotes; type straight ones")
+    } else if line.contains(|it: char| !it.is_ascii() && (it.is_whitespace() || it == '\u{200b}')) {
+        Some("this line has a no-break or invisible space; type it again")
+    } else {
+        None
+    }
 }
 
 /// Puts serde's complaints in the user's terms.

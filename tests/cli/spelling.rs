@@ -140,3 +140,19 @@ fn flags_change_what_keys_do_and_a_later_start_keeps_them() {
     );
     bed.ok("start lab --plugins two").says(&["master: two: configure", "no longer runs it"]);
 }
+
+#[test]
+fn what_a_paste_has_left_in_a_config_is_named() {
+    let user = User::new();
+    for (line, cause) in [
+        ("```toml", "Markdown"),
+        ("gpus = “L4”", "curly quotes"),
+        ("gpus =\u{a0}'L4'", "no-break"),
+        ("\u{200b}gpus = 'L4'", "invisible"),
+    ] {
+        user.config(&format!("[cluster.lab]\n{line}"));
+        user.fails("show lab", 2, &[":2:", cause]);
+    }
+    user.config("[cluster.lab]\ngpu = 'L4' # it’s cheap");
+    assert!(!user.fails("show lab", 2, &["unknown key"]).stderr.contains("curly"));
+}
