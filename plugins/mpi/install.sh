@@ -21,7 +21,7 @@ link() { gcluster_note_file "/usr/local/bin/${1##*/}" && ln -sf "$1" /usr/local/
 
 # An image is there to save installs, and an existing host must be given back whole at any moment.
 compilers_can_wait() {
-    [[ $GCLUSTER_OPT_COMPILERS_AT_START == false && $GCLUSTER_BAKING == false && $(gcluster_package_manager) == apt ]] &&
+    [[ $GCLUSTER_OPT_COMPILERS_AT_START == false && ${GCLUSTER_BAKING-} == false && $(gcluster_package_manager) == apt ]] &&
         ! gcluster_is_existing_host && /usr/bin/python3 -ISc 'import ctypes' 2>/dev/null
 }
 

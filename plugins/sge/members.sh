@@ -6,6 +6,9 @@ source "$GCLUSTER_LIB"
 # shellcheck source=plugins/sge/qconf.sh
 source "$GCLUSTER_PLUGIN_DIR/qconf.sh"
 
+# Jobs must not start on a new node before the later plugins are configured there. An older healer sets no such variable.
+if ${GCLUSTER_RUNS_AGAIN-false} && [[ $(qstat -u '*' 2>/dev/null) ]]; then exit 0; fi
+
 note_addresses
 gcluster_start gridengine-master
 gcluster_await 60 qconf -sh

@@ -4,6 +4,9 @@ set -euo pipefail
 # shellcheck source=src/node/scripts/lib.sh
 source "$GCLUSTER_LIB"
 
+# Jobs must not start on a new node before the later plugins are configured there. An older healer sets no such variable.
+if ${GCLUSTER_RUNS_AGAIN-false} && [[ $(squeue --noheader --all --format %A 2>/dev/null) ]]; then exit 0; fi
+
 has_plugin() { compgen -G "/usr/lib/*/slurm-wlm/$1.so" >/dev/null; }
 
 # Slurm 21.08 cannot use cgroup v2, and a container may not filter devices.

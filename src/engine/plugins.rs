@@ -69,14 +69,23 @@ impl PluginRun<'_> {
 
     /// A plugin is whole before the next is configured, and none is checked until all are.
     pub async fn configure_and_check(&mut self) -> Result<()> {
-        for plugin in self.plugins {
-            self.phase(plugin, Phase::Configure).await?;
-            self.phase(plugin, Phase::Members).await?;
-        }
-        for plugin in self.plugins {
-            self.phase(plugin, Phase::Check).await?;
-        }
         let (record, master) = (self.record, &self.runners[0].node().clone());
+        let mut schedulers = Vec::new();
+        for (index, plugin) in self.plugins.iter().enumerate() {
+            let runs_again = self.could_start_jobs_too_soon(plugin, &self.plugins[index + 1..]);
+            self.phase(plugin, Phase::Configure, false).await?;
+            self.phase(plugin, Phase::Members, runs_again).await?;
+            schedulers.extend(runs_again.then_some(plugin));
+        }
+        for plugin in schedulers {
+            let (phase, member) = (Phase::Members, self.runners[0].member.clone());
+            let request = Request::Phase { record, plugin, phase, member, master, runs_again: false };
+            self.runners[0].step(&format!("{}: {phase}", plugin.name), request).await?;
+            self.stopwatch.lap(&plugin.name);
+        }
+        for plugin in self.plugins {
+            self.phase(plugin, Phase::Check, false).await?;
+        }
         let hooks = |StepRunner { member, is_in_service, .. }: &StepRunner| {
             let has_hooks =
                 record.plugins.iter().any(|it| it.hooks(member.node.is_master()).next().is_some());
@@ -84,6 +93,16 @@ impl PluginRun<'_> {
             is_due.then(|| Request::InstallHooks { record, member: member.clone(), master })
         };
         on_each(self.runners, "busy probes", hooks).await.map(drop)
+    }
+
+    /// A scheduler at work gives jobs to a node as soon as its `members` has run on the master.
+    fn could_start_jobs_too_soon(&self, plugin: &Plugin, later: &[Plugin]) -> bool {
+        let has = |plugin: &Plugin, phase| plugin.tasks.contains_key(&phase);
+        self.runners[0].is_in_service
+            && self.runners.iter().any(|runner| !runner.is_in_service)
+            && has(plugin, Phase::Drain)
+            && plugin.tasks.get(&Phase::Members).is_some_and(|task| task.on.includes(true))
+            && later.iter().any(|it| has(it, Phase::Configure) || has(it, Phase::Members))
     }
 
     async fn download(&mut self, plugin: &Plugin) -> Result<()> {
@@ -106,14 +125,15 @@ impl PluginRun<'_> {
         Ok(())
     }
 
-    async fn phase(&mut self, plugin: &Plugin, phase: Phase) -> Result<()> {
+    async fn phase(&mut self, plugin: &Plugin, phase: Phase, runs_again: bool) -> Result<()> {
         let (record, master) = (self.record, &self.runners[0].node().clone());
         let request = |runner: &StepRunner| {
             let (member, as_master) = (runner.member.clone(), runner.node().is_master());
             plugin.tasks.get(&phase).filter(|task| task.on.includes(as_master))?;
             let is_due =
                 !runner.is_in_service || phase == Phase::Members || (phase == Phase::Check && as_master);
-            is_due.then_some(Request::Phase { record, plugin, phase, member, master })
+            let runs_again = runs_again && as_master;
+            is_due.then_some(Request::Phase { record, plugin, phase, member, master, runs_again })
         };
         on_each(self.runners, &format!("{}: {phase}", plugin.name), request).await?;
         self.stopwatch.lap(&plugin.name);

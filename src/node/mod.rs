@@ -148,8 +148,8 @@ pub fn script_for(request: &Request) -> Result<Script> {
         Request::MarkBaked(plugin) => {
             plugins::with_mark(quick(""), plugin, &(plugin.install_hash().unwrap_or_default() + "\n"))
         }
-        Request::Phase { record, plugin, phase, ref member, master } => {
-            plugins::phase(record, plugin, phase, member, master).with("PHASE", phase)
+        Request::Phase { record, plugin, phase, ref member, master, runs_again } => {
+            plugins::phase(record, plugin, phase, member, master).with("PHASE", phase).with("RUNS_AGAIN", runs_again)
         }
         Request::InstallHooks { record, ref member, master } => {
             plugins::install_hooks(record, member, master)?

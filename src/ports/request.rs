@@ -49,8 +49,15 @@ pub enum Request<'a> {
     Install { record: &'a Record, plugin: &'a Plugin, node: Node, as_master: bool },
     /// Notes in an image that this plugin's install is done.
     MarkBaked(&'a Plugin),
-    /// Runs a plugin's script for any phase but `install`.
-    Phase { record: &'a Record, plugin: &'a Plugin, phase: Phase, member: Member, master: &'a Node },
+    /// Runs a plugin's script for any phase but `install`. `runs_again` lets it leave its work for the next time.
+    Phase {
+        record: &'a Record,
+        plugin: &'a Plugin,
+        phase: Phase,
+        member: Member,
+        master: &'a Node,
+        runs_again: bool,
+    },
     /// Leaves the scripts that a node runs by itself, and takes away those of plugins no longer listed.
     InstallHooks { record: &'a Record, member: Member, master: &'a Node },
     /// Returns before the node goes down.

@@ -189,3 +189,33 @@ fn mpi_uses_cores_without_gpus_and_a_master_that_is_told_to_run_jobs() {
     bed.ok("start lab -i c5.large");
     assert_eq!(bed.ok(count).stdout, format!("{cores} master {cores} node001\n"));
 }
+
+/// `submit` queues its stdin for a whole node, and the scheduler starts that on an open one within `seconds`.
+fn a_waiting_job_gets_a_new_node_only_after_later_plugins(scheduler: &str, submit: &str, seconds: u32) {
+    let script = format!("[[ $GCLUSTER_NODE == node001 ]] || sleep {seconds}; touch /configured");
+    let late = format!("[plugin.late]\non = 'workers'\nrun = '{script}'");
+    let bed = Bed::new(&format!("{PAIR}plugins = ['{scheduler}', 'late']\n{late}"));
+    bed.ok("start lab");
+    for job in ["sleep 900", "ls /configured >/tmp/next 2>&1; mv /tmp/next /tmp/found"] {
+        bed.on_master(&format!("cd /tmp; printf '#!/bin/sh\\n%s\\n' '{job}' | {submit}"));
+    }
+    bed.ok("addnode lab --yes");
+    let found = || bed.on(&bed.id_of("node002"), "cat /tmp/found 2>/dev/null || true");
+    eventually("the second job has run", || !found().is_empty());
+    assert_eq!(found(), "/configured\n");
+}
+
+#[test]
+fn slurm_opens_a_new_node_after_later_plugins() {
+    a_waiting_job_gets_a_new_node_only_after_later_plugins("slurm", "sbatch --exclusive", 15);
+}
+
+#[test]
+#[ignore = "slow: installs Grid Engine"]
+fn grid_engine_opens_a_new_node_after_later_plugins() {
+    a_waiting_job_gets_a_new_node_only_after_later_plugins(
+        "sge",
+        "qsub -l gpu=1 -wd /tmp -o /dev/null -j y",
+        90,
+    );
+}
