@@ -63,7 +63,7 @@ fi
     gcluster_fail "\`mpirun\` on this image is another MPI's; make Open MPI the default, or remove the mpi plugin"
 
 build_check() { mpicc -O1 "$GCLUSTER_PLUGIN_DIR/ranks.c" -o /usr/local/lib/gcluster/mpi-ranks; }
-if [[ $bin == /usr/bin ]] && ! gcluster_is_installed libopenmpi-dev && compilers_can_wait; then
+if [[ $bin == /usr/bin ]] && ! gcluster_is_installed libopenmpi-dev && gcluster_is_installed openmpi-bin && compilers_can_wait; then
     install_on_first_use
 elif ! build_check 2>/dev/null; then
     # The image has the runtime only.
