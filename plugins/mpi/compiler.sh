@@ -9,7 +9,7 @@ if [[ ! ${DPKG_MAINTSCRIPT_PACKAGE-} ]] && ! has_c_compiler; then
     # Build systems read what a compiler prints.
     [[ ! -t 2 ]] || echo "gcluster: installing the compilers and MPI's headers on $HOSTNAME first" >&2
     # As a service, one install serves all callers, and outlives any that is killed.
-    if ! /usr/bin/sudo -n /usr/bin/systemctl start gcluster-compilers &>/dev/null; then
+    if ! /usr/bin/sudo -n /usr/bin/systemctl start gcluster-compilers </dev/null &>/dev/null; then
         echo "gcluster: cannot install the compilers on $HOSTNAME; \`sudo journalctl -u gcluster-compilers\` there says why" >&2
         exit 1
     fi

@@ -34,7 +34,7 @@ fn compilers_come_at_their_first_use_and_only_to_that_node() {
     // Two at once, by an account that has no sudo.
     let program = include_str!("../../plugins/mpi/ranks.c");
     bed.on(&master, &format!("cat >/tmp/ranks.c <<'END'\n{program}END\nuseradd guest"));
-    let build = "cd /tmp; cc --version >version & mpicc ranks.c -o ranks 2>&1; wait; head -c3 version; mpicc -fsyntax-only ranks.c";
+    let build = "cd /tmp; cc --version >version & cat ranks.c | mpicc -x c - -o ranks 2>&1; wait; head -c3 version; mpicc -fsyntax-only ranks.c";
     assert_eq!(bed.on(&master, &format!("runuser -u guest -- bash -ec '{build}'")), "cc ");
     assert_eq!(bed.on_master("mpirun --host master -n 1 /tmp/ranks"), "rank 0 of 1 on master\n");
     assert_eq!(bed.on(&master, "readlink /usr/local/bin/mpicc"), "/usr/bin/mpicc\n");
