@@ -69,7 +69,6 @@ impl PluginRun<'_> {
 
     /// A plugin is whole before the next is configured, and none is checked until all are.
     pub async fn configure_and_check(&mut self) -> Result<()> {
-        let (record, master) = (self.record, &self.runners[0].node().clone());
         let mut schedulers = Vec::new();
         for (index, plugin) in self.plugins.iter().enumerate() {
             let runs_again = self.could_start_jobs_too_soon(plugin, &self.plugins[index + 1..]);
@@ -78,6 +77,7 @@ impl PluginRun<'_> {
             schedulers.extend(runs_again.then_some(plugin));
         }
         for plugin in schedulers {
+            let (record, master) = (self.record, &self.runners[0].node().clone());
             let (phase, member) = (Phase::Members, self.runners[0].member.clone());
             let request = Request::Phase { record, plugin, phase, member, master, runs_again: false };
             self.runners[0].step(&format!("{}: {phase}", plugin.name), request).await?;
@@ -86,6 +86,7 @@ impl PluginRun<'_> {
         for plugin in self.plugins {
             self.phase(plugin, Phase::Check, false).await?;
         }
+        let (record, master) = (self.record, &self.runners[0].node().clone());
         let hooks = |StepRunner { member, is_in_service, .. }: &StepRunner| {
             let has_hooks =
                 record.plugins.iter().any(|it| it.hooks(member.node.is_master()).next().is_some());
